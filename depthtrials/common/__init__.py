@@ -1,0 +1,1 @@
+"""The few definitions that several parts share. Nothing here imports torch."""

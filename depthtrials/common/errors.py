@@ -1,0 +1,45 @@
+"""The errors that users see, and the wording that they share."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """A mistake in what the user gave. The message names the cause and the remedy."""
+
+
+class UnfinishedError(RuntimeError):
+    """The study could not be finished. What it has stored is kept."""
+
+
+class DivergenceError(ArithmeticError):
+    """A network produced a value that is not finite."""
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
+    choices = list(known)
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    guess = f' Did you mean "{nearest[0]}"?' if nearest else ""
+    listing = f" Known: {', '.join(choices)}." if choices else " There are none."
+    return InputError(f'Unknown {what} "{name}".{guess}{listing}')
+
+
+def some_of(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:
+    """The first few items, and how many more there are."""
+    texts = [str(item) for item in items]
+    rest = [f"and {len(texts) - limit} more"] if len(texts) > limit else []
+    return separator.join(texts[:limit] + rest)
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+@contextmanager
+def under(key: object) -> Iterator[None]:
+    """Says which key or file the input errors inside concern."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None

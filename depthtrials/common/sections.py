@@ -1,0 +1,58 @@
+"""The base of every table in a study file, with errors that name the key."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from depthtrials.common.errors import InputError, unknown
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        if isinstance(values, Mapping):
+            for key in values:
+                if key not in cls.model_fields:
+                    raise unknown("key", key, cls.model_fields)
+        return values
+
+    @classmethod
+    def parse(cls, values: object, relative_to: Path | None = None) -> Self:
+        try:
+            return cls.model_validate(values, context=relative_to)
+        except ValidationError as error:
+            raise InputError("\n".join(map(_explain, error.errors()))) from None
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    match problem["type"]:
+        case "value_error":
+            reason = str(problem["ctx"]["error"])
+        case "missing":
+            reason = "This is required. Add it."
+        case "model_type" | "dict_type":
+            reason = f"This should be a table of keys and values, not {problem['input']!r}."
+        case _:
+            reason = f"{problem['msg']} (got {problem['input']!r})."
+    return f"{key}: {reason}" if key else reason
+
+
+def located(path: Path, info: ValidationInfo) -> Path:
+    """A path as the user meant it: relative to the study file."""
+    return (Path(info.context or ".") / path.expanduser()).resolve()
+
+
+UserPath = Annotated[Path, AfterValidator(located)]

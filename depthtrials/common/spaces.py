@@ -1,0 +1,40 @@
+"""What a parameter can be: a range or a list of choices is searched, a plain value is fixed."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from depthtrials.common.sections import Section
+
+
+class Range(Section):
+    low: float
+    high: float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _must_be_possible(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError(
+                f"low ({self.low:g}) must be below high ({self.high:g}). "
+                "To fix the value, give a plain number."
+            )
+        if self.log and self.low <= 0:
+            raise ValueError("A log range must start above 0. Raise low, or set log = false.")
+        return self
+
+
+Value = float | str
+Choice = Range | list[Value] | Value
+Space = dict[str, Choice]
+
+
+def is_searched(choice: Choice) -> bool:
+    return isinstance(choice, Range | list)
+
+
+def extremes(choice: Choice) -> list[Value]:
+    """The values to try, to know that every draw will be valid."""
+    if isinstance(choice, Range):
+        return [choice.low, choice.high]
+    return choice if isinstance(choice, list) else [choice]
