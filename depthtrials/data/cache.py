@@ -1,0 +1,168 @@
+"""Frames decoded once, into memory-mapped files that all trials share."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from depthtrials.common.errors import InputError, some_of
+from depthtrials.common.files import atomically, digest
+from depthtrials.common.images import Size, resize_image
+from depthtrials.common.progress import Progress, silent
+from depthtrials.data.decoding import reading
+from depthtrials.data.resize import resize_depth
+from depthtrials.data.sample import Frame
+from depthtrials.data.source import Source
+
+VERSION = 1  # raise it when the same files and settings would give other bytes
+
+
+@dataclass(frozen=True)
+class Record:
+    """What is known of one frame without its pixels."""
+
+    name: str
+    group: str
+    file: str
+    content: str  # a digest of its files, which a copy or a move keeps
+    shape: Size  # of its cached depth
+    readings: int  # before the cap, like the next three
+    low: float
+    median: float
+    high: float
+    capped: int  # readings outside the depth range
+    valid: int  # pixels that count in its cached depth
+
+
+class Cached:
+    def __init__(self, folder: Path, image_size: Size) -> None:
+        self.folder = folder
+        self.records = [Record(**row) for row in json.loads((folder / "frames.json").read_text())]
+        # Copy-on-write, since torch cannot wrap read-only memory.
+        shape = (len(self.records), *image_size, 3)
+        self.images = np.memmap(folder / "images", np.uint8, "c", shape=shape)
+        self.depths = np.memmap(folder / "depths", np.float32, "c")  # end to end, 0 in the holes
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        """Where each frame's depth starts: frames of one set can differ in size."""
+        return np.cumsum([0] + [np.prod(record.shape) for record in self.records]).tolist()
+
+    @property
+    def labels(self) -> np.ndarray:
+        """(N, H, W), for a set that was cached with a label size."""
+        return self.depths.view(np.ndarray).reshape(len(self), *self.records[0].shape)
+
+    def fingerprint(self, count: int | None = None) -> str:
+        return digest([(r.name, r.group, r.content) for r in self.records[:count]])
+
+
+def cached(
+    source: Source,
+    frames: Sequence[Frame],
+    root: Path,
+    image_size: Size,
+    label_size: Size | None = None,
+    progress: Progress = silent,
+) -> Cached:
+    """With a `label_size`, depth is resized for training; without, it is cropped for scoring."""
+    files = list(dict.fromkeys(path for frame in frames for path in frame.files))
+    identities = [(frame.name, frame.group, frame.part) for frame in frames]
+    settings = source.model_dump(), image_size, label_size
+    folder = root / f"frames-{digest(VERSION, settings, identities, _stamps(files))}"
+    if not folder.exists():
+        with atomically(folder) as scratch:
+            scratch.mkdir()
+            _build(scratch, source, frames, files, image_size, label_size, progress)
+    return Cached(folder, image_size)
+
+
+def _stamps(files: list[Path]) -> list[tuple[Path, int, int, int]]:
+    stamps, problems = [], []
+    for path in files:
+        try:
+            with reading(path):
+                status = path.stat()
+            # The change time also catches a replacement that kept the modification time.
+            stamps.append((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        except InputError as problem:
+            problems.append(problem)
+    _refuse(problems)
+    return stamps
+
+
+def _build(
+    folder: Path,
+    source: Source,
+    frames: Sequence[Frame],
+    files: list[Path],
+    image_size: Size,
+    label_size: Size | None,
+    progress: Progress,
+) -> None:
+    # Decoders release the GIL, and threads need neither start-up time nor copies of the pixels.
+    parallel = Parallel(n_jobs=-1, prefer="threads", return_as="generator")
+    contents = dict(zip(files, parallel(map(delayed(_content), files)), strict=True))
+
+    def decode(frame: Frame) -> tuple[Record, np.ndarray, np.ndarray] | InputError:
+        try:
+            sample = frame.read()
+        except InputError as problem:
+            return problem
+        depth = sample.depth
+        if label_size is None:
+            depth, window = np.zeros_like(depth), source.window(*depth.shape)
+            depth[window] = sample.depth[window]
+        readings = depth[depth > 0]
+        nearest, farthest = source.depth_range
+        depth = np.where((depth >= nearest) & (depth <= farthest), depth, 0)
+        capped = len(readings) - int(np.count_nonzero(depth))
+        if label_size is not None:
+            depth = resize_depth(depth, label_size)
+        ascending = np.sort(readings) if len(readings) else np.zeros(1)
+        record = Record(
+            name=frame.name,
+            group=frame.group,
+            file=str(frame.files[:2][-1]) if frame.files else frame.name,
+            content=digest(frame.part, [contents[path] for path in frame.files]),
+            shape=depth.shape,
+            readings=len(readings),
+            low=float(ascending[0]),
+            median=float(ascending[len(ascending) // 2]),
+            high=float(ascending[-1]),
+            capped=capped,
+            valid=int(np.count_nonzero(depth)),
+        )
+        return record, resize_image(sample.image, image_size), depth
+
+    records, problems = [], []
+    with (folder / "images").open("wb") as images, (folder / "depths").open("wb") as depths:
+        for done, result in enumerate(parallel(map(delayed(decode), frames)), start=1):
+            if isinstance(result, InputError):
+                problems.append(result)
+                continue
+            record, image, depth = result
+            records.append(asdict(record))
+            images.write(image.tobytes())
+            depths.write(depth.tobytes())
+            progress("Reading", done, len(frames))
+    _refuse(problems)
+    (folder / "frames.json").write_text(json.dumps(records))
+
+
+def _content(path: Path) -> str:
+    with reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _refuse(problems: list[InputError]) -> None:
+    if problems:
+        raise InputError(some_of(problems, limit=10, separator="\n"))
