@@ -1,0 +1,104 @@
+"""Decoders: an encoder's feature maps to depth in metres."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from depthtrials.common.images import Size
+from depthtrials.models.encoders import resized
+
+NEAREST = 0.001  # metres; softplus alone can round to 0, where a logarithm fails
+
+
+class Decoder(nn.Module):
+    maps: ClassVar[int]  # how many of the encoder's maps it takes
+    joined: ClassVar[bool]  # whether as one tensor
+    default_widths: ClassVar[tuple[int, ...]]
+    output_size: Size
+
+    def __init__(
+        self, shapes: Sequence[torch.Size], size: Size, widths: Sequence[int], start: float
+    ) -> None:
+        """`shapes` are the maps' (C, H, W), `size` the image's and `start` the first depth."""
+        super().__init__()
+
+
+class Metres(nn.Module):
+    """The last layer: positive, near `start` at first, and float32 under any autocast."""
+
+    def __init__(self, channels: int, start: float, upscale: int = 1) -> None:
+        super().__init__()
+        self.upscale = upscale
+        self.convolution = nn.Conv2d(channels, upscale**2, 3, padding=1)
+        inverse_softplus = start + math.log(-math.expm1(-start))
+        assert self.convolution.bias is not None
+        nn.init.constant_(self.convolution.bias, inverse_softplus)
+        with torch.no_grad():
+            self.convolution.weight *= min(1.0, start)  # close-range depth needs smaller steps
+
+    def forward(self, maps: Tensor) -> Tensor:
+        with torch.autocast(maps.device.type, enabled=False):
+            values = nn.functional.pixel_shuffle(self.convolution(maps.float()), self.upscale)
+            return nn.functional.softplus(values) + NEAREST
+
+
+def block(inputs: int, outputs: int, kernel: int = 3) -> nn.Module:
+    convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+class UNet(Decoder):
+    """Lienen et al.'s: five stages that each double the size; the first three meet a skip."""
+
+    maps = 4
+    joined = False
+    default_widths = (672, 240, 144, 32, 32)
+
+    def __init__(
+        self, shapes: Sequence[torch.Size], size: Size, widths: Sequence[int], start: float
+    ) -> None:
+        super().__init__(shapes, size, widths, start)
+        self.sizes = [(-(-size[0] // step), -(-size[1] // step)) for step in (16, 8, 4, 2, 1)]
+        self.output_size = size
+        channels, *skips = [shape[0] for shape in reversed(shapes)]
+        self.stages = nn.ModuleList()
+        for width in widths:
+            self.stages.append(block(channels, width))
+            channels = width + (skips.pop(0) if skips else 0)
+        self.metres = Metres(channels, start)
+
+    def forward(self, maps: list[Tensor]) -> Tensor:
+        *skips, current = maps
+        for stage, size in zip(self.stages, self.sizes, strict=True):
+            current = resized(stage(current), size)
+            if skips:
+                current = torch.cat([current, resized(skips.pop(), size)], dim=1)
+        return self.metres(current)
+
+
+class Head(Decoder):
+    """A small head for frozen features, with output at four times their size."""
+
+    maps = 3
+    joined = True
+    default_widths = (128, 64, 32)
+
+    def __init__(
+        self, shapes: Sequence[torch.Size], size: Size, widths: Sequence[int], start: float
+    ) -> None:
+        super().__init__(shapes, size, widths, start)
+        channels, rows, columns = shapes[0]
+        self.output_size = (4 * rows, 4 * columns)
+        self.coarse = nn.Sequential(block(channels, widths[0], 1), block(widths[0], widths[1]))
+        self.fine = block(widths[1], widths[2])
+        self.metres = Metres(widths[2], start, upscale=2)
+
+    def forward(self, maps: list[Tensor]) -> Tensor:
+        rows, columns = self.output_size
+        return self.metres(self.fine(resized(self.coarse(maps[0]), (rows // 2, columns // 2))))
+
+
+DECODERS: dict[str, type[Decoder]] = {"unet": UNet, "head": Head}

@@ -1,0 +1,65 @@
+"""The study file's `[model]` table, and the parts that it describes."""
+
+import difflib
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import timm
+from pydantic import PositiveInt, ValidationInfo, field_validator, model_validator
+
+from depthtrials.common.errors import unknown
+from depthtrials.common.images import Size
+from depthtrials.common.sections import Section, located
+from depthtrials.models.decoders import DECODERS, Decoder
+from depthtrials.models.encoders import Encoder
+
+
+class ModelSettings(Section):
+    encoder: str
+    pretrained: bool | Path = True
+    train_encoder: Literal["none", "norms", "all"]
+    decoder: str
+    widths: tuple[PositiveInt, ...] | None = None
+
+    @field_validator("encoder")
+    @classmethod
+    def _must_be_in_timm(cls, name: str) -> str:
+        tagged = timm.list_pretrained()
+        if not (name in tagged if "." in name else timm.is_model(name)):
+            nearest = difflib.get_close_matches(name, tagged, n=1)
+            guess = f'Did you mean "{nearest[0]}"?' if nearest else "See timm.list_models()."
+            raise ValueError(f'timm has no model "{name}". {guess}')
+        return name
+
+    @field_validator("pretrained", mode="plain")
+    @classmethod
+    def _flag_or_file(cls, value: Any, info: ValidationInfo) -> bool | Path:
+        if isinstance(value, bool):
+            return value
+        if not isinstance(value, str | Path):
+            raise ValueError("Give true, false or the path of a weights file.")
+        return located(Path(value), info)
+
+    @model_validator(mode="after")
+    def _widths_must_fit(self) -> Self:
+        if self.decoder not in DECODERS:
+            raise unknown("decoder", self.decoder, DECODERS)
+        count = len(DECODERS[self.decoder].default_widths)
+        if self.widths is not None and len(self.widths) != count:
+            raise ValueError(f"widths needs {count} numbers for the {self.decoder} decoder.")
+        return self
+
+    def build_encoder(self, size: Size) -> Encoder:
+        decoder = DECODERS[self.decoder]
+        encoder = Encoder(self.encoder, self.pretrained, size, decoder.maps, decoder.joined)
+        for layer in encoder.modules():
+            trains = self.train_encoder == "all" or (
+                self.train_encoder == "norms" and "Norm" in type(layer).__name__
+            )
+            for weight in layer.parameters(recurse=False):
+                weight.requires_grad_(trains)
+        return encoder
+
+    def build_decoder(self, encoder: Encoder, size: Size, start: float = 1.0) -> Decoder:
+        decoder = DECODERS[self.decoder]
+        return decoder(encoder.shapes, size, self.widths or decoder.default_widths, start)

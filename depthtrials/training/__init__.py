@@ -1,0 +1,1 @@
+"""One training and one evaluation. Nothing here knows of Optuna or SQL."""

@@ -1,0 +1,78 @@
+"""What all the runs of a study share on one worker: the encoder, the data and the device."""
+
+import copy
+import hashlib
+import tempfile
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from depthtrials.common.files import digest
+from depthtrials.common.images import Size
+from depthtrials.common.progress import Progress
+from depthtrials.data.augmentation import Augmentation
+from depthtrials.data.cache import VERSION, Cached
+from depthtrials.data.noise import add_noise
+from depthtrials.models import DepthNetwork, ModelSettings
+from depthtrials.training.hardware import Hardware
+from depthtrials.training.inputs import Features, Images, Inputs
+from depthtrials.training.settings import Condition, TrainingSettings
+
+
+class Bench:
+    def __init__(self, model: ModelSettings, training: TrainingSettings, hardware: Hardware):
+        self.model, self.training, self.hardware = model, training, hardware
+        with hardware.seeded(0):  # a frozen random encoder is the same in every run
+            self.encoder = model.build_encoder(training.size).to(hardware.device)
+            self.label_size: Size = model.build_decoder(self.encoder, training.size).output_size
+        self.is_frozen = model.train_encoder == "none"
+
+    @cached_property
+    def weights(self) -> str:
+        """A digest of the encoder's weights, which a changed file or hub revision changes."""
+        content = hashlib.sha256()
+        for weight in self.encoder.parameters():
+            # Position embeddings are resampled on loading, with last bits that vary by machine.
+            if weight.ndim in (1, 2):
+                content.update(weight.detach().cpu().contiguous().numpy().data)
+        return content.hexdigest() if self.model.pretrained else "random"
+
+    def network(self, start: float = 1.0) -> DepthNetwork:
+        """Fresh weights, from torch's random state."""
+        size = self.training.size
+        if self.is_frozen:
+            encoder = self.encoder
+        elif self.model.pretrained:
+            encoder = copy.deepcopy(self.encoder)
+        else:
+            encoder = self.model.build_encoder(size)
+        decoder = self.model.build_decoder(encoder, size, start)
+        network = DepthNetwork(self.model, size, encoder, decoder)
+        return network.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def features_path(self, cached: Cached, kinds: Collection[Augmentation]) -> Path:
+        source = VERSION, cached.fingerprint(), self.model.encoder, self.weights
+        key = digest(source, self.training.size, self.training.precision, "flip" in kinds)
+        return cached.folder.with_name(f"features-{key}")
+
+    def inputs(self, cached: Cached, kinds: Collection[Augmentation], progress: Progress) -> Inputs:
+        """Features, computed once, where nothing but a flip can change them. Else images."""
+        if self.is_frozen and self.encoder.joined and set(self.training.augmentation) <= {"flip"}:
+            path = self.features_path(cached, kinds)
+            return Features(path, cached, self.encoder, self.hardware, kinds, progress)
+        return Images(cached, self.hardware, kinds)
+
+    def labels(self, cached: Cached, condition: Condition, seed: int) -> tuple[Tensor, float]:
+        """(N, h, w) as this condition and seed see them, and the share that noise clipped."""
+        labels, clipped = cached.labels[: condition.train_size], 0.0
+        if condition.noise:
+            # Mapped from a nameless file: memory stays flat, and a killed run leaves nothing.
+            with tempfile.TemporaryFile(dir=cached.folder.parent) as file:
+                noisy = np.memmap(file, np.float32, "w+", shape=labels.shape).view(np.ndarray)
+            clipped = add_noise(labels, condition.noise, seed, out=noisy)
+            labels = noisy
+        return self.hardware.hold(labels), clipped

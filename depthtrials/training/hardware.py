@@ -1,0 +1,94 @@
+"""The device that trains, and how to use it well."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import deterministic
+
+from depthtrials.common.errors import InputError
+from depthtrials.training.settings import Precision
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype
+
+    @classmethod
+    def choose(cls, name: str | None = None, precision: Precision = "auto") -> Self:
+        device = _device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        return cls(device, _fastest(device) if precision == "auto" else getattr(torch, precision))
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device.type == "cuda"
+
+    def autocast(self) -> AbstractContextManager[object]:
+        mixed = self.dtype != torch.float32
+        # Autocast's cache of cast weights must not outlive a CUDA graph's capture.
+        return torch.autocast(self.device.type, self.dtype, enabled=mixed, cache_enabled=False)
+
+    def hold(self, array: np.ndarray) -> Tensor:
+        """On the GPU if it fits in a third of the free memory; else left where it is mapped."""
+        tensor = torch.from_numpy(array)
+        if self.is_cuda and array.nbytes < torch.cuda.mem_get_info(self.device)[0] / 3:
+            return tensor.to(self.device)
+        return tensor
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Seeds torch, and gives the caller's random state back afterwards."""
+        with torch.random.fork_rng(devices=[self.device] if self.is_cuda else []):
+            torch.manual_seed(seed)
+            yield
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """On a GPU: repeatable kernels, and a stream on which graphs can be captured."""
+        if not self.is_cuda:
+            yield
+            return
+        torch.cuda.synchronize(self.device)
+        with torch.cuda.device(self.device), torch.cuda.stream(_stream(self.device)), _repeatable():
+            yield
+        torch.cuda.synchronize(self.device)
+
+
+@cache
+def _stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+@contextmanager
+def _repeatable() -> Iterator[None]:
+    enabled = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    fills = deterministic.fill_uninitialized_memory  # type: ignore[attr-defined]
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
+        deterministic.fill_uninitialized_memory = fills  # type: ignore[attr-defined]
+
+
+def _device(name: str) -> torch.device:
+    usable = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if (name := "cuda:0" if name == "cuda" else name) not in usable:
+        raise InputError(f"This machine has no device {name}. Choose from {', '.join(usable)}.")
+    return torch.device(name)
+
+
+def _fastest(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        generation = torch.cuda.get_device_capability(device)[0]
+        return {6: torch.float32, 7: torch.float16}.get(max(generation, 6), torch.bfloat16)
+    # Without these instructions bfloat16 is emulated, and slower than float32.
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32

@@ -1,0 +1,109 @@
+"""One training, from fresh weights to its best epoch on validation."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from depthtrials import losses
+from depthtrials.common.directions import badness
+from depthtrials.common.errors import DivergenceError
+from depthtrials.data import augmentation
+from depthtrials.data.cache import Cached
+from depthtrials.models import DepthNetwork
+from depthtrials.training.bench import Bench
+from depthtrials.training.graphs import Graphed
+from depthtrials.training.inputs import Inputs, take
+from depthtrials.training.optimiser import OptimiserParameters
+from depthtrials.training.settings import Run
+
+
+@dataclass(frozen=True)
+class Task:
+    """The frames to learn from, and how to judge an epoch."""
+
+    frames: Cached
+    inputs: Inputs
+    metric: str
+    validate: Callable[[DepthNetwork], float]
+
+
+@dataclass(frozen=True)
+class Trained:
+    curve: list[float]  # the validation score after each epoch
+    clipped: float  # the share of noisy labels that were clipped
+    network: DepthNetwork | None = None  # at its best epoch; None if the run diverged
+    best_epoch: int | None = None  # counted from 1
+    divergence: str | None = None
+
+
+def train(bench: Bench, task: Task, run: Run, on_epoch: Callable[[int, float], None]) -> Trained:
+    hardware, settings = bench.hardware, bench.training
+    labels, clipped = bench.labels(task.frames, run.condition, run.seed)
+    start = np.median([r.median for r in task.frames.records[: len(labels)] if r.valid])
+    drawn = dict(run.parameters)
+    optimiser = OptimiserParameters.parse(
+        {name: drawn.pop(name) for name in OptimiserParameters.model_fields if name in drawn}
+    )
+    loss = losses.create(run.loss, **drawn)
+
+    with hardware.in_use(), hardware.seeded(run.seed):
+        network = bench.network(float(start))
+        changing = network.decoder if bench.is_frozen else network
+        rate = torch.tensor(optimiser.learning_rate, device=hardware.device)
+        update = optimiser.build([w for w in changing.parameters() if w.requires_grad], rate)
+        scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.float16)
+        # Summed on the device and read once an epoch, so that no step waits for the GPU.
+        total = torch.zeros((), dtype=torch.float64, device=hardware.device)
+
+        def step(batch: Tensor, target: Tensor, dice: Tensor) -> None:
+            flipped = augmentation.flipped(dice, settings.augmentation)
+            with hardware.autocast():
+                prediction = task.inputs.predict(network, batch, dice)
+            value = loss(prediction, augmentation.mirror(target[:, None], flipped))
+            update.zero_grad()
+            scaler.scale(value).backward()
+            scaler.step(update)
+            scaler.update()
+            total.add_(value.detach())
+
+        take_step = Graphed(step) if hardware.is_cuda else step
+        curve: list[float] = []
+        for epoch in range(settings.epochs):
+            batches, rolls = _epoch(len(labels), settings.batch_size, run.seed, epoch)
+            batches, rolls = batches.to(hardware.device), rolls.to(hardware.device)
+            steps = len(batches)
+            network.train()
+            for number, (frames, dice) in enumerate(zip(batches, rolls, strict=True)):
+                rate.fill_(optimiser.rate_at(epoch * steps + number, settings.epochs * steps))
+                take_step(task.inputs.fetch(frames, dice), take(labels, frames), dice)
+            try:
+                if not total.isfinite():
+                    raise DivergenceError("the loss is not finite")
+                curve.append(task.validate(network))
+            except DivergenceError as error:
+                return Trained(curve, clipped, divergence=f"{error} in epoch {epoch + 1}")
+            best = min(range(len(curve)), key=lambda at: badness(task.metric, curve[at]))
+            if best == epoch:
+                best_weights = copy.deepcopy(changing.state_dict())
+            on_epoch(epoch + 1, curve[-1])
+
+        changing.load_state_dict(best_weights)
+        update.zero_grad()
+    return Trained(curve, clipped, network.eval(), best + 1)
+
+
+def _epoch(count: int, batch_size: int, seed: int, epoch: int) -> tuple[Tensor, Tensor]:
+    """(steps, B) frame numbers and (steps, B, DICE) random numbers.
+
+    The last batch is filled up from the epoch's first frames, so that every step has one shape.
+    """
+    random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(epoch,)))
+    batch_size = min(batch_size, count)
+    shape = (-(-count // batch_size), batch_size)
+    frames = np.resize(random.permutation(count), shape)
+    dice = random.random((*shape, augmentation.DICE), np.float32)
+    return torch.from_numpy(frames), torch.from_numpy(dice)

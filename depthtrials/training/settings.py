@@ -1,0 +1,35 @@
+"""What determines a training: the `[training]` table, a condition, and one run's draws."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+
+from depthtrials.common.sections import Section
+from depthtrials.common.spaces import Value
+from depthtrials.data.augmentation import Augmentation
+from depthtrials.data.noise import Noise
+
+Side = Annotated[int, Field(ge=32, le=4096)]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+
+
+class TrainingSettings(Section):
+    epochs: PositiveInt
+    batch_size: PositiveInt
+    size: tuple[Side, Side]
+    augmentation: tuple[Augmentation, ...]
+    precision: Precision = "auto"
+
+
+class Condition(Section):
+    train_size: PositiveInt | None = None
+    noise: Noise | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    loss: str
+    parameters: dict[str, Value]  # the optimiser's and the loss's
+    condition: Condition
+    seed: int
