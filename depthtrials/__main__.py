@@ -1,0 +1,3 @@
+from depthtrials.cli import main
+
+main()

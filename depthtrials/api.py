@@ -1,0 +1,76 @@
+"""Where a study meets its report."""
+
+import os
+from pathlib import Path
+
+from depthtrials.common.errors import InputError, UnfinishedError, some_of
+from depthtrials.common.progress import Progress, silent
+from depthtrials.reports import comparisons
+from depthtrials.reports.results import Results
+from depthtrials.study.folder import Folder
+from depthtrials.study.records import read_records
+from depthtrials.study.storage import Storage
+
+Location = str | os.PathLike[str]
+
+
+def run(
+    study: Location,
+    out: Location | None = None,
+    *,
+    storage: str | None = None,
+    workers: int = 1,
+    device: str | None = None,
+    progress: Progress = silent,
+) -> Results:
+    """Searches, retrains, tests and writes the report. The same call resumes.
+
+    `out` defaults to runs/NAME beside the study file. `workers=0` only registers the study.
+    Raises `InputError` before any training, and `UnfinishedError` if a run failed.
+    """
+    if workers not in (0, 1):
+        raise InputError("workers must be 0 or 1. For more, start the same run several times.")
+    from depthtrials.study.launch import launch  # imports torch, which `load` does not need
+
+    folder = launch(Path(study), Path(out) if out else None, storage, workers, device, progress)
+    results = load(folder, storage=storage)
+    results.write()
+    if results.failures:
+        failures = some_of(results.failures, separator="\n  ")
+        raise UnfinishedError(
+            f"The study is not finished, because these failed:\n  {failures}\n"
+            "Remove the cause and run it again: only what is missing is trained."
+        )
+    return results
+
+
+def load(folder: Location, *, storage: str | None = None) -> Results:
+    """The results stored so far, also of an unfinished study."""
+    with Storage(Folder.open(Path(folder), storage)) as opened:
+        records = read_records(opened)
+    status, plan = records.status, records.status.plan
+    level = comparisons.EXTENDED_LEVEL if records.extended else comparisons.LEVEL
+    search_luck = comparisons.search_luck(records.best_trials)
+    return Results(
+        folder=Path(folder),
+        name=plan.name,
+        metric=plan.metric,
+        baseline=plan.baseline,
+        level=level,
+        scores=records.scores,
+        trials=records.trials,
+        search_luck=search_luck,
+        comparisons=comparisons.compare(
+            records.scores,
+            plan.baseline,
+            search_luck=search_luck,
+            margin=plan.margin,
+            level=level,
+            untested=records.untested,
+        ),
+        floors=records.floors,
+        test_sets=records.test_sets,
+        clipped=records.clipped,
+        unfinished=[f"{s.arm.loss} ({s.arm.condition})" for s in status.arms if not s.finished],
+        failures=[f"{slot}: {slot.message}" for slot in status.failed],
+    )

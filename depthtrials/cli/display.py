@@ -1,0 +1,82 @@
+"""Progress, status and results on the terminal."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import rich.progress
+from rich.console import Console
+
+from depthtrials.common.progress import Progress, duration
+from depthtrials.reports import terminal
+from depthtrials.reports.results import Results
+from depthtrials.study.status import Status
+
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        err.print(record.getMessage(), soft_wrap=True)
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    """Shows the study's log and one bar; in a log file, a line names each job instead."""
+    log = logging.getLogger("depthtrials")
+    log.setLevel(logging.INFO)
+    log.handlers = [_AboveTheBar()]
+    bar = rich.progress.Progress(
+        rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.BarColumn(),
+        rich.progress.MofNCompleteColumn(),
+        rich.progress.TimeRemainingColumn(),
+        console=err,
+        transient=True,
+        disable=not err.is_terminal,
+        refresh_per_second=2,
+        speed_estimate_period=3600,
+    )
+
+    def update(job: str, done: float, total: int) -> None:
+        if not bar.tasks or bar.tasks[0].description != job:
+            for task in bar.task_ids:
+                bar.remove_task(task)
+            bar.add_task(job, completed=int(done))
+            if bar.disable:
+                log.info("%s (%d)", job, total)
+        bar.update(bar.task_ids[0], completed=done, total=total)
+
+    with bar:
+        yield update
+
+
+def show_results(results: Results) -> None:
+    out.print(terminal.verdicts(results))
+    out.print(f"Tables: {results.folder / 'report'}", soft_wrap=True)
+
+
+def show_status(status: Status) -> None:
+    done, planned = status.runs
+    state = "finished" if status.finished else "not finished"
+    if status.seconds_left:
+        state = f"about {duration(status.seconds_left)} left"
+    out.print(f"{status.plan.name}: {done} of {planned} runs, {state}\n", style="bold")
+    best = f"best validation {status.plan.metric}"
+    rows = [
+        [
+            *arm.arm,
+            *("{}/{}".format(*count) for count in (arm.trials, arm.finals)),
+            str(arm.diverged),
+            "" if arm.best is None else f"{arm.best:.4f}",
+        ]
+        for arm in status.arms
+    ]
+    out.print(terminal.table(["condition", "loss", "trials", "seeds", "diverged", best], rows, 2))
+    for slot in status.running:
+        out.print(f"Claimed by {slot.worker}: {slot}")
+    for slot in status.failed:
+        out.print(f"Failed: {slot}: {slot.message}", style="red")
+    if not status.finished and not status.running:
+        out.print("Nothing is running. Give the `run` command again to go on.")

@@ -1,0 +1,1 @@
+"""Statistics, tables and verdicts: data frames in, files and text out."""

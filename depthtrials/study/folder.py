@@ -1,0 +1,98 @@
+"""A study's output folder, which records the study's id and where its rows are stored."""
+
+import json
+import os
+import re
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError
+
+from depthtrials.common.errors import InputError
+from depthtrials.common.files import atomically, digest
+from depthtrials.study.tables import FORMAT, SEARCH, Slot
+
+VARIABLE = "DEPTHTRIALS_STORAGE"
+MARKER = "study.json"
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    id: str
+    url: URL  # with the password, if one was given; SQLAlchemy masks it in print
+
+    @classmethod
+    def open(cls, path: Path, storage: str | None = None, new: bool = False) -> Self:
+        """With `new`, the folder need not hold a study yet."""
+        path = path.resolve()
+        storage = storage or os.environ.get(VARIABLE)
+        given = parse_url(storage) if storage else None
+        if not (path / MARKER).exists():
+            if not new:
+                raise InputError(f"{path} holds no study. Name the folder that `run` wrote to.")
+            return cls(path, uuid.uuid4().hex, given or _local(path))
+        try:
+            marker = json.loads((path / MARKER).read_text(encoding="utf-8"))
+            version, study_id, recorded = int(marker["format"]), marker["id"], marker["storage"]
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{path / MARKER} is damaged. Restore it from a backup.") from None
+        if version > FORMAT:
+            raise InputError(f"{path} was written by a newer depthtrials. Upgrade to open it.")
+        url = make_url(recorded) if recorded else _local(path)
+        if given and without_password(given) != url:
+            raise InputError(
+                f"{path} is stored in {url}, not in {without_password(given)}. "
+                f"Leave out --storage and {VARIABLE}, or use another folder."
+            )
+        return cls(path, study_id, given or url)
+
+    def record(self) -> None:
+        # The folder's own database is not recorded by its path, so that the folder can move.
+        is_local = self.url == _local(self.path)
+        storage = None if is_local else without_password(self.url).render_as_string()
+        with atomically(self.path / MARKER) as scratch:
+            scratch.write_text(json.dumps({"format": FORMAT, "id": self.id, "storage": storage}))
+
+    @property
+    def cache(self) -> Path:
+        return self.path / "cache"
+
+    def model_name(self, slot: Slot) -> str:
+        run = f"trial{slot.number}" if slot.phase == SEARCH else f"seed{slot.seed}"
+        # The digest tells apart names that simplify alike, and a final run from its replacement.
+        tag = digest(slot.arm, slot.parameters)[:6]
+        name = f"{file_name(slot.condition)}-{file_name(slot.loss)}-{run}-{tag}.safetensors"
+        return f"models/search/{name}" if slot.phase == SEARCH else f"models/{name}"
+
+    def remove_models(self, names: list[str]) -> None:
+        for name in names:
+            (self.path / name).unlink(missing_ok=True)
+
+
+def file_name(name: str) -> str:
+    return re.sub(r"[^\w+.-]|^\.", "_", name)[:40]
+
+
+def parse_url(text: str) -> URL:
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        url = None
+    if url and url.get_backend_name() in ("postgresql", "postgres"):
+        return url.set(drivername="postgresql+psycopg")
+    if url and url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
+        return URL.create("sqlite", database=str(Path(str(url.database)).resolve()))
+    # The text is not repeated, since it may hold a password.
+    raise InputError("The storage must be postgresql://USER@HOST/DATABASE or sqlite:///FILE.")
+
+
+def without_password(url: URL) -> URL:
+    return url.difference_update_query(["password"])._replace(password=None)
+
+
+def _local(path: Path) -> URL:
+    return URL.create("sqlite", database=str(path / "study.db"))

@@ -1,0 +1,106 @@
+"""The protocol as a rule: given an arm's results so far, which slots should exist."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from depthtrials.common.directions import badness
+from depthtrials.common.spaces import Value
+from depthtrials.study.draws import draw
+from depthtrials.study.plan import SCORED_TRIALS, Arm, Plan
+from depthtrials.study.storage import Storage
+from depthtrials.study.tables import (
+    COMPLETE,
+    FAILED,
+    FINAL,
+    RESULTS,
+    RUNNING,
+    SCORING,
+    SEARCH,
+    WAITING,
+    Scores,
+    Slot,
+)
+
+
+def ranked(slots: Iterable[Slot], metric: str) -> list[Slot]:
+    """The complete trials, best on validation first. Ties go to the lower slot."""
+    complete = [slot for slot in slots if slot.phase == SEARCH and slot.state == COMPLETE]
+    return sorted(complete, key=lambda slot: (badness(metric, slot.validation or 0), slot.number))
+
+
+class Protocol:
+    """One arm's slots, within one transaction."""
+
+    def __init__(self, storage: Storage, session: Session, plan: Plan, arm: Arm) -> None:
+        self.session, self.plan, self.arm = session, plan, arm
+        self.study_id = storage.folder.id
+        self.slots = storage.slots(session, Slot.condition == arm.condition, Slot.loss == arm.loss)
+        self.obsolete: list[str] = []  # model files to remove once the transaction has committed
+
+    def phase(self, phase: str) -> list[Slot]:
+        return [slot for slot in self.slots if slot.phase == phase]
+
+    def advance(self) -> None:
+        """Adds what is missing and removes what was overtaken. Safe to call at any time."""
+        search, space = self.plan.search, self.plan.spaces[self.arm.loss]
+        for number in range(len(self.phase(SEARCH)), self.plan.trials(self.arm.loss)):
+            self._add(SEARCH, number, search.training_seed(), draw(space, search.seed, number))
+        best = ranked(self.slots, self.plan.metric)
+        for slot in best[SCORED_TRIALS:]:
+            self._forget(slot)
+        if any(slot.state not in RESULTS for slot in self.phase(SEARCH)):
+            return
+        if self.phase(SEARCH) and not best:  # every trial diverged
+            return
+
+        winner = best[0].parameters if best else draw(space, search.seed, 0)
+        if any(slot.parameters != winner for slot in self.phase(FINAL)):
+            for slot in self.phase(FINAL) + self.phase(SCORING):
+                self._forget(slot)
+                self.session.delete(slot)
+                self.slots.remove(slot)
+            self.session.flush()
+        for number in range(len(self.phase(FINAL)), search.seeds):
+            self._add(FINAL, number, search.training_seed(number), winner)
+        if any(slot.state in (WAITING, RUNNING) for slot in self.phase(FINAL)):
+            return
+
+        if self.unscored():
+            (scoring,) = self.phase(SCORING) or [self._add(SCORING, 0, 0, {})]
+            if scoring.state not in (RUNNING, FAILED):
+                scoring.state = WAITING
+
+    def unscored(self) -> list[tuple[Slot, str]]:
+        """Each kept model with each test set that it has not met."""
+        kept = [slot for slot in self.slots if slot.model]
+        if any(slot.state not in RESULTS for slot in self.phase(SEARCH)):
+            return []  # no trial is tested before the winner is fixed
+        stored = select(Scores.slot_id, Scores.test_set).where(
+            Scores.slot_id.in_([slot.id for slot in kept])
+        )
+        done = set(map(tuple, self.session.execute(stored)))
+        pairs = [(slot, name) for slot in kept for name in self.plan.test_sets]
+        return [(slot, name) for slot, name in pairs if (slot.id, name) not in done]
+
+    def _add(self, phase: str, number: int, seed: int, parameters: dict[str, Value]) -> Slot:
+        slot = Slot(
+            study_id=self.study_id,
+            **self.arm._asdict(),
+            phase=phase,
+            number=number,
+            priority=self.plan.arms.index(self.arm),
+            seed=seed,
+            parameters=parameters,
+            state=WAITING,
+        )
+        self.session.add(slot)
+        self.slots.append(slot)
+        return slot
+
+    def _forget(self, slot: Slot) -> None:
+        if slot.model:
+            self.session.execute(delete(Scores).where(Scores.slot_id == slot.id))
+            self.obsolete.append(slot.model)
+            slot.model = None

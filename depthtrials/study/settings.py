@@ -1,0 +1,137 @@
+"""The study file, read over its recipe's defaults and checked."""
+
+import tomllib
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from depthtrials import data, losses
+from depthtrials.common.directions import DIRECTIONS
+from depthtrials.common.errors import InputError, under, unknown
+from depthtrials.common.sections import Section
+from depthtrials.data.source import READERS, Source
+from depthtrials.models import ModelSettings
+from depthtrials.study import parameters, recipe
+from depthtrials.study.plan import Plan, Search
+from depthtrials.training.settings import Condition, TrainingSettings
+
+HELD_OUT_SHARE = 0.1
+PLAIN = "clean"  # the condition of a study that names none
+Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f]*$")]
+
+
+def _source(table: Any, info: ValidationInfo, split: str, holds_out: bool = False) -> Source:
+    if not isinstance(table, dict) or "kind" not in table:
+        raise ValueError(f"This should be a table with a kind: {', '.join(sorted(READERS))}.")
+    reader = data.reader(table["kind"])
+    if table.get("share") is not None and not holds_out:
+        raise ValueError("share belongs under [data.validation]. Remove it here.")
+    if reader.splits:
+        table = {"split": split} | table
+        if holds_out and table["split"] == "train":
+            table = {"share": HELD_OUT_SHARE} | table
+    return reader.model_validate(table, context=info.context)
+
+
+def _role(**options: Any) -> BeforeValidator:
+    return BeforeValidator(lambda table, info: _source(table, info, **options))
+
+
+class Data(Section):
+    train: Annotated[SerializeAsAny[Source], _role(split="train")]
+    validation: Annotated[SerializeAsAny[Source], _role(split="train", holds_out=True)]
+    test: dict[Name, Annotated[SerializeAsAny[Source], _role(split="test")]]
+
+    @field_validator("test", mode="before")
+    @classmethod
+    def _must_be_named(cls, tables: Any) -> Any:
+        if not tables or (isinstance(tables, dict) and isinstance(tables.get("kind"), str)):
+            raise ValueError("Give each test set a name, as in [data.test.diode].")
+        return tables
+
+
+class Settings(Section):
+    name: Name
+    recipe: str
+    losses: list[str] = Field(min_length=1)
+    baseline: str | None = None
+    metric: str = "rms"
+    extra_metrics: list[str] = Field(default_factory=list)
+    margin: float = Field(0.02, ge=0, lt=1)
+    data: Data
+    search: Search = Search()
+    parameters: dict[str, Any]
+    model: ModelSettings
+    training: TrainingSettings
+    conditions: dict[Name, Condition] = Field({PLAIN: Condition()}, min_length=1)
+
+    @field_validator("losses")
+    @classmethod
+    def _must_be_losses(cls, names: list[str]) -> list[str]:
+        for name in names:
+            losses.search_space(name)
+            if names.count(name) > 1:
+                raise ValueError(f'"{name}" is listed twice. Remove one.')
+        return names
+
+    @field_validator("metric")
+    @classmethod
+    def _must_be_ranked(cls, name: str) -> str:
+        if name not in DIRECTIONS:
+            raise unknown("metric to select by:", name, DIRECTIONS)
+        return name
+
+    @field_validator("extra_metrics")
+    @classmethod
+    def _must_be_available(cls, names: list[str]) -> list[str]:
+        if names:
+            raise ValueError(f'"{names[0]}" is not available as an extra metric. Remove it.')
+        return names
+
+    @model_validator(mode="after")
+    def _must_give_a_plan(self) -> Self:
+        if self.plan.baseline not in self.losses:
+            raise ValueError(f"baseline: {unknown('loss', self.baseline, self.losses)}")
+        return self
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan(
+            name=self.name,
+            baseline=self.baseline or self.losses[0],
+            metric=self.metric,
+            margin=self.margin,
+            search=self.search,
+            spaces=parameters.spaces(self.parameters, self.losses),
+            conditions=list(self.conditions),
+            test_sets=list(self.data.test),
+        )
+
+
+def read_settings(path: Path) -> Settings:
+    try:
+        given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(
+            f"{path}: {error.strerror}. Correct the path, or start one with `depthtrials init`."
+        ) from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    with under(path):
+        values = {"name": path.stem, "recipe": "fast"} | given
+        for key, default in recipe.defaults(values["recipe"]).items():
+            value = values.setdefault(key, default)
+            if isinstance(value, dict) and isinstance(default, dict):
+                values[key] = default | value
+        return Settings.parse(values, relative_to=path.parent)

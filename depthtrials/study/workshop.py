@@ -1,0 +1,134 @@
+"""Carrying out slots: where a study's settings and data meet the training code."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from depthtrials import metrics, models
+from depthtrials.common.errors import DivergenceError
+from depthtrials.common.files import remove, scratch_beside
+from depthtrials.common.progress import Progress
+from depthtrials.data.augmentation import Augmentation
+from depthtrials.models.saving import restore
+from depthtrials.study.datasets import TRAIN, VALIDATION, load_datasets, test_key
+from depthtrials.study.folder import Folder
+from depthtrials.study.queue import Claim, Outcome
+from depthtrials.study.settings import Settings
+from depthtrials.study.tables import COMPLETE, DIVERGED, FINAL, SCORING, Scores, Slot
+from depthtrials.training.bench import Bench
+from depthtrials.training.evaluation import Truth
+from depthtrials.training.hardware import Hardware
+from depthtrials.training.inputs import Inputs
+from depthtrials.training.loop import Task, train
+from depthtrials.training.settings import Run
+
+
+class Workshop:
+    def __init__(
+        self, settings: Settings, folder: Folder, device: str | None, progress: Progress
+    ) -> None:
+        self.settings, self.folder, self.progress = settings, folder, progress
+        hardware = Hardware.choose(device, settings.training.precision)
+        self.bench = Bench(settings.model, settings.training, hardware)
+        self.datasets = load_datasets(settings, folder.cache, self.bench.label_size, progress)
+        self.truths = {
+            key: Truth(dataset.frames, dataset.source.depth_range, hardware)
+            for key, dataset in self.datasets.items()
+            if key != TRAIN
+        }
+        self.inputs: dict[str, Inputs] = {}
+
+    def fingerprints(self) -> dict[str, str]:
+        prints = {"model.pretrained": self.bench.weights}
+        for name, condition in self.settings.conditions.items():
+            key = f"{TRAIN} (as condition {name} uses it)"
+            prints[key] = self.datasets[TRAIN].frames.fingerprint(condition.train_size)
+        return prints | {key: self.datasets[key].frames.fingerprint() for key in self.truths}
+
+    def floors(self, known: dict[str, Any]) -> dict[str, Any]:
+        """The mean training map's mean scores by condition and test set, where not yet known."""
+        floors = {name: dict(known.get(name, {})) for name in self.settings.conditions}
+        for name, condition in self.settings.conditions.items():
+            missing = [test for test in self.settings.data.test if test not in floors[name]]
+            if missing:
+                depth = _mean_map(self.datasets[TRAIN].frames.labels[: condition.train_size])
+            for test in missing:
+                scores = self.truths[test_key(test)].score_map(depth)
+                floors[name][test] = scores[list(metrics.NAMES)].mean().to_dict()
+        return floors
+
+    def prepare(self) -> None:
+        """Completes the cache, and clears it of what this study no longer uses."""
+        used = set()
+        for key, dataset in self.datasets.items():
+            used |= {
+                dataset.frames.folder,
+                self.bench.features_path(dataset.frames, self._kinds(key)),
+            }
+        for entry in set(self.folder.cache.iterdir()) - used:
+            if entry.name.startswith(("frames-", "features-")) or entry.suffix == ".partial":
+                remove(entry)
+        for key, dataset in self.datasets.items():
+            progress = dataset.progress(self.progress)
+            self.inputs[key] = self.bench.inputs(dataset.frames, self._kinds(key), progress)
+
+    def perform(self, claim: Claim, on_epoch: Callable[[int, float], None]) -> Outcome:
+        if claim.slot.phase == SCORING:
+            return self._score(claim.unscored)
+        return self._train(claim.slot, on_epoch)
+
+    def _train(self, slot: Slot, on_epoch: Callable[[int, float], None]) -> Outcome:
+        metric = self.settings.metric
+
+        def validate(network: models.DepthNetwork) -> float:
+            scores = self.truths[VALIDATION].score_network(
+                network, self.inputs[VALIDATION], [metric]
+            )
+            return float(scores[metric].mean())
+
+        task = Task(self.datasets[TRAIN].frames, self.inputs[TRAIN], metric, validate)
+        run = Run(slot.loss, slot.parameters, self.settings.conditions[slot.condition], slot.seed)
+        started = time.perf_counter()
+        trained = train(self.bench, task, run, on_epoch)
+        seconds = time.perf_counter() - started
+        fields = {"curve": trained.curve, "clipped": trained.clipped, "seconds": seconds}
+        if trained.network is None or trained.best_epoch is None:
+            return Outcome(DIVERGED, fields | {"message": trained.divergence})
+        best = {
+            "best_epoch": trained.best_epoch,
+            "validation": trained.curve[trained.best_epoch - 1],
+        }
+        about = slot.arm._asdict() | {"seed": slot.seed, "parameters": slot.parameters}
+        path = scratch_beside(self.folder.path / self.folder.model_name(slot))
+        models.save(trained.network, path, about | best | {"metric": metric}, slot.phase == FINAL)
+        return Outcome(COMPLETE, fields | best, path)
+
+    def _score(self, unscored: list[tuple[Slot, str]]) -> Outcome:
+        started, rows = time.perf_counter(), []
+        with self.bench.hardware.in_use(), self.bench.hardware.seeded(0):
+            network = self.bench.network()
+            for slot, name in unscored:
+                restore(network, self.folder.path / str(slot.model))
+                key = test_key(name)
+                try:
+                    columns = (
+                        self.truths[key].score_network(network, self.inputs[key]).to_dict("list")
+                    )
+                except DivergenceError:
+                    columns = None
+                rows.append(Scores(slot_id=slot.id, test_set=name, columns=columns))
+        return Outcome(COMPLETE, {"seconds": time.perf_counter() - started}, scores=rows)
+
+    def _kinds(self, key: str) -> tuple[Augmentation, ...]:
+        return self.settings.training.augmentation if key == TRAIN else ()
+
+
+def _mean_map(labels: np.ndarray) -> torch.Tensor:
+    """Each pixel's mean over its readings; the overall mean where it has none."""
+    total = labels.sum(0, dtype=np.float64)
+    count = sum((label > 0 for label in labels), np.zeros(total.shape))
+    mean = np.where(count > 0, total / count.clip(min=1), total.sum() / count.sum())
+    return torch.from_numpy(mean).float()
