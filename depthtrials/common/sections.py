@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -21,11 +21,16 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, values: Any) -> Any:
+    def _check_keys(cls, values: Any) -> Any:
         if isinstance(values, Mapping):
-            for key in values:
+            for key, value in values.items():
                 if key not in cls.model_fields:
                     raise unknown("key", key, cls.model_fields)
+                # pydantic would read true as the number 1.
+                if isinstance(value, bool) and bool not in get_args(
+                    cls.model_fields[key].annotation
+                ):
+                    raise InputError(f"{key} cannot be true or false. Give its value.")
         return values
 
     @classmethod

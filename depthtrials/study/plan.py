@@ -12,9 +12,9 @@ SEEDS_PER_STUDY = 1000
 
 
 class Search(Section):
-    trials: int = Field(20, ge=1, le=10_000)
-    seeds: int = Field(3, ge=1, lt=SEEDS_PER_STUDY)
-    seed: int = Field(0, ge=0, le=1_000_000)
+    trials: int = Field(default=20, ge=1, le=10_000)
+    seeds: int = Field(default=3, ge=1, lt=SEEDS_PER_STUDY)
+    seed: int = Field(default=0, ge=0, le=1_000_000)
 
     def training_seed(self, final_slot: int | None = None) -> int:
         """One seed for all the trials, and a new one for each final run. No two studies share."""

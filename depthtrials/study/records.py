@@ -61,10 +61,10 @@ def read_records(storage: Storage) -> Records:
                 columns = stored.get((slot.id, name)) or images
                 scores.append(pd.DataFrame(place | {"seed": slot.seed} | columns))
             for rank, slot in enumerate(best, start=1):
-                if columns := stored[slot.id, name]:
+                if tested := stored[slot.id, name]:
                     best_trials += [
                         (*place.values(), plan.trials(arm.loss), rank, metric, mean)
-                        for metric, mean in pd.DataFrame(columns)[metrics].mean().items()
+                        for metric, mean in pd.DataFrame(tested)[metrics].mean().items()
                     ]
 
     all_scores = pd.concat(scores, ignore_index=True) if scores else pd.DataFrame()

@@ -1,0 +1,116 @@
+"""The study file and the draws."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from depthtrials import InputError, losses
+from depthtrials.common.spaces import Range
+from depthtrials.study import recipe
+from depthtrials.study.draws import draw
+from depthtrials.study.settings import read_settings
+from tests.studies import study_file
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"training.epoch": 3}, 'training: Unknown key "epoch". Did you mean "epochs"?'),
+        ({"loses": ["l1"]}, 'Did you mean "losses"?'),
+        ({"recipe": "fats"}, 'Did you mean "fast"?'),
+        ({"losses": ["l2", "hubber"]}, 'losses: Unknown loss "hubber". Did you mean "huber"?'),
+        ({"losses": ["l2", "l2"]}, "listed twice"),
+        ({"losses": []}, "losses: List should have at least 1 item"),
+        ({"baseline": "huber"}, 'baseline: Unknown loss "huber"'),
+        ({"metric": "scale"}, "metric: Unknown metric"),
+        ({"search.trials": 0}, "search.trials: Input should be greater than or equal to 1"),
+        ({"search.seeds": True}, "search: seeds cannot be true or false"),
+        ({"training.size": [224]}, "training.size"),
+        ({"model.encoder": "resnet18.a1_in1"}, 'Did you mean "resnet18.a1_in1k"?'),
+        ({"model.widths": [8]}, "widths needs 3 numbers"),
+        ({"data.validation": None}, "data.validation: This is required"),
+        ({"data.train": {"kind": "nyuv2", "path": "."}}, 'Did you mean "nyu"?'),
+        ({"data.train": {"kind": "nyu", "pth": "."}}, 'data.train: Unknown key "pth"'),
+        ({"data.train": {"kind": "folder", "path": "."}}, "data.train.unit: This is required"),
+        ({"data.test.rooms": None, "data.test.kind": "nyu"}, "as in [data.test.diode]"),
+        ({"conditions.a.noise": {"kind": "gauss"}}, 'Did you mean "gaussian"?'),
+        ({"conditions.a.noise": {"kind": "outliers", "share": 10}}, "conditions.a.noise.share"),
+        ({"parameters.learning_rate": {"low": 1, "high": 0.1}}, "low (1) must be below high"),
+        ({"parameters.learning_rate": {"low": 0, "high": 1, "log": True}}, "start above 0"),
+        ({"parameters.learning_rate": [-1, 1]}, "learning_rate: Input should be greater than 0"),
+        ({"parameters.learning_rate": "1e-3"}, "without quotes"),
+        ({"parameters.learning_rat": 1}, 'Did you mean "learning_rate"?'),
+        ({"parameters.optimizer": ["adam", "sdg"]}, 'Did you mean "sgd"?'),
+        ({"parameters.huber.c": 0.2}, '"huber" is not in losses'),
+        ({"losses": ["huber"], "parameters.huber.d": 1}, 'parameters.huber: Unknown parameter "d"'),
+        ({"losses": ["trim"], "parameters.trim.keep": {"low": 0.5, "high": 2}}, "at most 1, not 2"),
+        ({"losses": ["fosl_l1"], "parameters.fosl_l1.delta": 0.6}, "below epsilon (2.5)"),
+    ],
+)
+def test_a_mistake_names_its_key_and_remedy(tmp_path, changes, message):
+    with pytest.raises(InputError, match=re.escape(message)) as refusal:
+        read_settings(study_file(tmp_path, changes))
+    assert str(refusal.value).startswith(str(tmp_path / "study.toml"))
+
+
+def test_a_file_saved_on_windows_reads_the_same(tmp_path):
+    path = study_file(tmp_path)
+    expected = read_settings(path)
+    path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert read_settings(path) == expected
+
+
+@pytest.mark.parametrize("name", ["fast", "paper"])
+def test_the_template_is_valid_also_with_every_example_switched_on(tmp_path, name):
+    path = tmp_path / "study.toml"
+    recipe.write_template(name, path)
+    settings = read_settings(path)
+    assert (sorted(settings.losses), settings.plan.runs) == (losses.names(), 276)
+    assert settings.data.train.path == tmp_path / "datasets/nyu"
+    with pytest.raises(InputError, match="already exists"):
+        recipe.write_template(name, path)
+    path.write_text(re.sub(r"(?m)^# (?=[\w.]+ = |\[)", "", path.read_text()))
+    switched_on = read_settings(path)
+    assert (switched_on.model, switched_on.training) == (settings.model, settings.training)
+    assert switched_on.plan.conditions == ["clean", "noisy"]
+
+
+@pytest.mark.parametrize("path", [*ROOT.glob("examples/*.toml"), recipe.DEMO], ids=lambda p: p.name)
+def test_the_shipped_study_files_are_valid(path):
+    assert read_settings(path).plan.runs > 0
+
+
+def test_each_role_takes_its_split(tmp_path):
+    nyu = {"kind": "nyu", "path": "nyu"}
+    changes = {"data.train": nyu, "data.validation": nyu, "data.test.rooms": nyu}
+    data = read_settings(study_file(tmp_path, changes)).data
+    roles = [data.train, data.validation, data.test["rooms"]]
+    assert [(s.split, s.share) for s in roles] == [("train", None), ("train", 0.1), ("test", None)]
+
+
+def test_a_given_delta_replaces_the_searched_width(tmp_path):
+    changes = {"losses": ["fosl_l1"], "parameters.fosl_l1": {"delta": 0.6, "epsilon": [0.1, 0.5]}}
+    space = read_settings(study_file(tmp_path, changes)).plan.spaces["fosl_l1"]
+    assert set(space) == {"learning_rate", "epsilon", "delta"}
+
+
+def test_draws_are_paired_by_name_and_independent_between_names():
+    rate, alpha = Range(low=1e-5, high=1e-2, log=True), Range(low=0, high=2)
+    alone = [draw({"learning_rate": rate}, 0, slot)["learning_rate"] for slot in range(500)]
+    both = [draw({"alpha": alpha, "learning_rate": rate}, 0, slot) for slot in range(500)]
+    alphas = [drawn["alpha"] for drawn in both]
+    assert [drawn["learning_rate"] for drawn in both] == alone
+    assert stats.kstest(alone, stats.loguniform(1e-5, 1e-2).cdf).pvalue > 0.01
+    assert stats.kstest(alphas, stats.uniform(0, 2).cdf).pvalue > 0.01
+    assert abs(np.corrcoef(np.log(alone), alphas)[0, 1]) < 0.15
+    assert draw({"learning_rate": rate}, 1, 0)["learning_rate"] not in alone
+
+
+def test_every_choice_is_drawn_before_any_repeats():
+    drawn = [draw({"kind": ["a", "b", "c"]}, 0, slot)["kind"] for slot in range(9)]
+    assert [sorted(drawn[first : first + 3]) for first in (0, 3, 6)] == [["a", "b", "c"]] * 3

@@ -1,0 +1,162 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import depthtrials
+from depthtrials import InputError
+from depthtrials.reports import significance
+
+
+def scores(groups=None, metric="rms", **by_loss):
+    """From (seeds, images) arrays."""
+    rows = [
+        {"loss": loss, "seed": seed, "image": f"frame_{image}", metric: value}
+        | ({} if groups is None else {"group": groups[image]})
+        for loss, values in by_loss.items()
+        for (seed, image), value in np.ndenumerate(values)
+    ]
+    return pd.DataFrame(rows)
+
+
+def noise(seed, seeds=3, images=30, sd=0.01):
+    return 1 + np.random.default_rng(seed).normal(0, sd, (seeds, images))
+
+
+def only(table, **options):
+    (row,) = depthtrials.compare(table, "l2", **options).itertuples()
+    return row
+
+
+def test_the_worked_example_matches_to_its_printed_digits(reference):
+    example = reference["significance"]
+    loss, baseline = np.array(example["loss"]), np.array(example["baseline"])
+    result = significance.difference(loss, baseline, significance.Scenes(example["groups"]))
+    assert round(result.standard_error, 6) == example["standard_error"]
+    assert round(result.scene_degrees, 4) == example["scene_degrees_of_freedom"]
+    assert round(result.degrees, 4) == example["degrees_of_freedom"]
+    row = only(scores(example["groups"], l2=baseline, l1=loss).sample(frac=1, random_state=0))
+    for key in ("difference", "low", "high", "p"):
+        assert round(getattr(row, key), 6) == example[key]
+    assert row.verdict == "better"
+
+
+@given(st.lists(st.integers(1, 60), min_size=2, max_size=12))
+def test_scene_degrees_match_the_matrix_form(sizes):
+    n = np.array(sizes, float)
+    a = np.diag((1 - n / n.sum()) ** -0.5)
+    m = a @ (np.diag(n) - np.outer(n, n) / n.sum()) @ a
+    scenes = significance.Scenes(np.repeat(np.arange(len(sizes)), sizes))
+    assert scenes.degrees == pytest.approx(np.trace(m) ** 2 / np.trace(m @ m))
+
+
+def test_diodes_scans_have_7_205_degrees(real_data):
+    lines = (real_data / "formats/diode_val_indoor_names.txt").read_text().splitlines()
+    assert round(significance.Scenes([line.split("/")[2] for line in lines]).degrees, 3) == 7.205
+
+
+def test_one_scene_is_a_paired_t_test_over_seeds():
+    base, loss = noise(0), noise(1)
+    row = only(scores(["room"] * 30, l2=base, l1=loss))
+    assert row.p == pytest.approx(stats.ttest_rel(loss.mean(1), base.mean(1)).pvalue)
+    assert "this scene only" in row.note
+
+
+def test_seeds_that_do_not_pair_up_get_welchs_test():
+    base, loss = noise(0, seeds=3), noise(1, seeds=5, sd=0.03)
+    row = only(scores(["room"] * 30, l2=base, l1=loss))
+    assert row.p == pytest.approx(
+        stats.ttest_ind(loss.mean(1), base.mean(1), equal_var=False).pvalue
+    )
+
+
+@pytest.mark.parametrize(("seeds", "groups", "degrees"), [(2, 30, 1), (5, 3, 2)])
+def test_few_seeds_or_scenes_take_the_smaller_degrees(seeds, groups, degrees):
+    scenes = significance.Scenes(np.arange(30) % groups)
+    result = significance.difference(noise(0, seeds), noise(1, seeds), scenes)
+    assert result.degrees == pytest.approx(degrees)
+
+
+def test_identical_losses_rarely_get_a_verdict():
+    random, groups = np.random.default_rng(0), np.repeat(np.arange(8), [3, 5, 8, 8, 10, 20, 30, 40])
+    scenes, base = significance.Scenes(groups), np.zeros((3, len(groups)))
+    draws = (random.normal(size=(3, 1)) + random.normal(size=8)[groups] for _ in range(2000))
+    assert np.mean([significance.difference(d, base, scenes).p < 0.05 for d in draws]) < 0.07
+
+
+def test_holm():
+    adjusted = significance.holm(np.array([0.01, 0.04, 0.03, 0.005, 0.9]))
+    assert adjusted == pytest.approx([0.04, 0.09, 0.09, 0.025, 0.9])
+
+
+def test_search_variance_is_that_of_every_resampled_search():
+    tests = np.array([1.0, 1.3, 0.8, 2.0])
+    winners = [min(search) for search in itertools.product(range(4), repeat=4)]
+    expected = np.mean((tests[winners] - tests[0]) ** 2)
+    assert significance.search_variance(np.arange(1, 5), tests, 4) == pytest.approx(expected)
+
+
+def test_the_interval_covers_the_luck_of_the_search():
+    table = scores(l2=noise(0), l1=noise(1) - 0.05)
+    luck = pd.DataFrame({"metric": "rms", "loss": ["l2", "l1"], "sd": [0.03, 0.04]})
+    without, covered = only(table), only(table, search_luck=luck)
+    assert (without.verdict, covered.verdict) == ("better", "undecided")
+    assert covered.high - covered.difference > 1.96 * 0.05
+    assert "not their tuning" in without.note
+    assert covered.note == ""
+
+
+@pytest.mark.parametrize(
+    ("metric", "shift", "sd", "verdict"),
+    [
+        ("rms", 0.1, 0.01, "worse"),
+        ("delta1", 0.1, 0.01, "better"),
+        ("rms", 0, 0.01, "equivalent"),
+        ("rms", 0, 0.5, "undecided"),
+    ],
+)
+def test_verdicts(metric, shift, sd, verdict):
+    table = scores(metric=metric, l2=noise(0, sd=sd), l1=noise(1, sd=sd) + shift)
+    assert only(table).verdict == verdict
+
+
+@pytest.mark.parametrize(("shift", "verdict"), [(0, "equivalent"), (0.1, "undecided")])
+def test_no_variance_at_all(shift, verdict):
+    row = only(scores(l2=noise(0), l1=noise(0) + shift))
+    assert (row.verdict, row.p_adjusted) == (verdict, 1)
+
+
+def test_one_score_per_loss_gives_no_verdict():
+    assert only(scores(l2=[[1.0]], l1=[[0.1]])).verdict == "undecided"
+
+
+def test_a_diverged_loss_is_not_ranked_on_its_survivors_but_counts_in_the_correction():
+    lucky = noise(1) - 0.5
+    lucky[2] = np.nan
+    table = scores(l2=noise(0), l1=noise(2) - 0.01, trim=lucky)
+    untested = {("", "barron"): "all its trials diverged"}
+    result = depthtrials.compare(table, "l2", untested=untested).set_index("loss")
+    assert list(result.loc[["trim", "barron"], "verdict"]) == ["undecided"] * 2
+    assert result.loc[["trim", "barron"], "note"].str.contains("diverged").all()
+    assert result.loc["l1", "p_adjusted"] == pytest.approx(3 * result.loc["l1", "p"])
+
+
+def test_scores_without_groups_are_cut_into_blocks():
+    values = {"l2": noise(0, images=60), "l1": noise(1, images=60)}
+    assert only(scores(**values)).p == pytest.approx(only(scores(np.arange(60) // 3, **values)).p)
+
+
+def test_bad_scores_are_named():
+    table = scores(l2=noise(0), l1=noise(1))
+    for spoilt, baseline, message in [
+        (table.drop(index=7), "l2", "no score for image frame_7"),
+        (pd.concat([table, table[3:4]]), "l2", "two scores for image frame_3"),
+        (table.drop(columns="seed"), "l2", "lack the column seed"),
+        (table, "L2", 'Did you mean "l2"'),
+    ]:
+        with pytest.raises(InputError, match=message):
+            depthtrials.compare(spoilt, baseline)

@@ -1,0 +1,200 @@
+"""The loop, on the CPU and, where there is one, on a GPU."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from depthtrials import losses
+from depthtrials.common.progress import silent
+from depthtrials.data.noise import Gaussian
+from depthtrials.study.datasets import TRAIN, VALIDATION
+from depthtrials.study.folder import Folder
+from depthtrials.study.settings import read_settings
+from depthtrials.study.workshop import Workshop
+from depthtrials.training import graphs, loop
+from depthtrials.training.inputs import Images
+from depthtrials.training.optimiser import KINDS, OptimiserParameters
+from depthtrials.training.settings import Condition, Run
+from tests.studies import PAPER, study_file
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+recipes = pytest.mark.parametrize("recipe", [{}, PAPER], ids=["fast", "paper"])
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def device(request):
+    return request.param
+
+
+class Trainer:
+    def __init__(self, folder, device, changes=None):
+        settings = read_settings(study_file(folder, changes))
+        self.shop = shop = Workshop(settings, Folder.open(folder, new=True), device, silent)
+        shop.prepare()
+        self.task = loop.Task(shop.datasets[TRAIN].frames, shop.inputs[TRAIN], "rms", self.validate)
+
+    def validate(self, network):
+        truth, inputs = self.shop.truths[VALIDATION], self.shop.inputs[VALIDATION]
+        return truth.score_network(network, inputs)["rms"].mean()
+
+    def __call__(self, loss="l1", seed=1, condition=None, **parameters):
+        run = Run(loss, {"learning_rate": 0.01} | parameters, condition or Condition(), seed)
+        return loop.train(self.shop.bench, self.task, run, lambda epoch, value: None)
+
+
+@recipes
+@pytest.mark.parametrize("precision", ["auto", "float32"])
+def test_training_learns_and_keeps_its_best_epoch(tmp_path, device, recipe, precision):
+    sizes = {"data.train": {"kind": "rooms", "count": 64}, "training.epochs": 5}
+    train = Trainer(tmp_path, device, recipe | sizes | {"training.precision": precision})
+    trained = train()
+    assert min(trained.curve) < 0.8 * train(learning_rate=1e-9).curve[-1]
+    assert trained.best_epoch == 1 + np.argmin(trained.curve)
+    assert train.validate(trained.network) == pytest.approx(min(trained.curve), rel=1e-4)
+
+
+@pytest.mark.parametrize(("metric", "best"), [("rms", 2), ("delta1", 1)])
+def test_the_weights_are_those_of_the_best_epoch_not_the_last(tmp_path, device, metric, best):
+    train, values, seen = Trainer(tmp_path, device, {"training.epochs": 3}), [0.9, 0.1, 0.5], []
+
+    def validate(network):
+        seen.append(network.decoder.metres.convolution.weight.detach().clone())
+        return values[len(seen) - 1]
+
+    train.task = dataclasses.replace(train.task, metric=metric, validate=validate)
+    trained = train()
+    assert trained.best_epoch == best
+    assert torch.equal(trained.network.decoder.metres.convolution.weight, seen[best - 1])
+    assert not torch.equal(seen[best - 1], seen[-1])
+
+
+@recipes
+def test_a_seed_gives_every_loss_the_same_start_order_and_noise(tmp_path, device, recipe):
+    train = Trainer(tmp_path, device, recipe | {"training.epochs": 4})
+    noisy = Condition(noise=Gaussian())
+    first = train("l1", condition=noisy).curve
+    assert train("l2", seed=2, condition=noisy).curve != first
+    assert train("osl_l1", condition=noisy, epsilon=0).curve == first  # the same function as l1
+    assert train("l1", seed=2, condition=noisy).curve != first
+    assert train("l1").curve != first
+
+
+def test_training_leaves_the_callers_random_state_alone(tmp_path):
+    train = Trainer(tmp_path, "cpu")
+    state = torch.get_rng_state()
+    train()
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_cached_features_are_the_encoders_for_both_flips(tmp_path, device):
+    shop = Trainer(tmp_path, device, {"training.precision": "float32"}).shop
+    network = shop.bench.network().eval()
+    frames = torch.tensor([5, 2], device=device)
+    dice = torch.tensor([[0.1] * 5, [0.9] * 5], device=device)
+    direct = Images(shop.datasets[TRAIN].frames, shop.bench.hardware, ["flip"])
+    network.decoder = FirstMap()
+    from_cache, from_images = (
+        inputs.predict(network, inputs.fetch(frames, dice), dice)
+        for inputs in (shop.inputs[TRAIN], direct)
+    )
+    assert (from_cache - from_images).norm() < 0.01 * from_images.norm()
+    unflipped = direct.predict(network, direct.fetch(frames))
+    assert (from_cache - unflipped)[0].norm() > 0.03 * unflipped[0].norm()
+
+
+class FirstMap(torch.nn.Module):
+    def forward(self, maps):
+        return maps[0]
+
+
+def test_labels_are_mirrored_with_their_images(tmp_path, monkeypatch):
+    train = Trainer(tmp_path, "cpu", PAPER | {"training.augmentation": ["flip"]})
+    images, targets = [], []
+    monkeypatch.setattr(
+        loop.DepthNetwork, "forward", recording(loop.DepthNetwork.forward, images, 0)
+    )
+    monkeypatch.setattr(losses.Loss, "forward", recording(losses.Loss.forward, targets, 1))
+    train.task = dataclasses.replace(train.task, validate=lambda network: 1.0)
+    train()
+    cached, flips = train.task.frames, []
+    for image, target in zip(torch.cat(images), torch.cat(targets), strict=True):
+        pixels = (image.permute(1, 2, 0) * 255).round().byte().numpy()
+        ((frame, step),) = [
+            (frame, step)
+            for frame in range(len(cached))
+            for step in (1, -1)
+            if np.array_equal(cached.images[frame, :, ::step], pixels)
+        ]
+        assert np.array_equal(target[0], cached.labels[frame, :, ::step])
+        flips.append(step)
+    assert set(flips) == {1, -1}
+
+
+def recording(method, into, position):
+    def record(self, *arguments):
+        into.append(arguments[position])
+        return method(self, *arguments)
+
+    return record
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_optimiser_follows_its_rate_and_weight_decay(tmp_path, device, kind):
+    train = Trainer(tmp_path, device, {"training.epochs": 3})
+    variants = [{}, {"learning_rate": 0.02}, {"weight_decay": 0.5}]
+    assert len({train(optimizer=kind, **variant).curve[-1] for variant in variants}) == 3
+
+
+def test_the_schedule_is_torchs_cosine_to_one_percent_over_all_steps():
+    optimiser = torch.optim.SGD([torch.zeros(1)], lr=0.3)
+    oracle = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 50, eta_min=0.003)
+    for step in range(50):
+        rate = OptimiserParameters(learning_rate=0.3).rate_at(step, 50)
+        assert rate == pytest.approx(oracle.get_last_lr()[0])
+        optimiser.step()
+        oracle.step()
+
+
+def test_divergence_is_a_result(tmp_path, device):
+    trained = Trainer(tmp_path, device)("l2", optimizer="sgd", learning_rate=1e30)
+    assert trained.network is None
+    assert "not finite" in trained.divergence
+    assert all(map(math.isfinite, trained.curve))
+
+
+@needs_gpu
+class TestGpu:
+    @pytest.mark.parametrize("name", losses.names())
+    def test_a_graph_trains_as_single_steps_do(self, tmp_path, monkeypatch, name):
+        train = Trainer(tmp_path, "cuda", {"training.epochs": 5})
+        graphed = train(name).curve
+        monkeypatch.setattr(graphs, "WARM_UP", math.inf)
+        assert train(name).curve == graphed
+
+    @recipes
+    @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+    @pytest.mark.parametrize("kind", KINDS)
+    def test_also_for_each_optimiser(self, tmp_path, monkeypatch, recipe, precision, kind):
+        changes = {"training.epochs": 8, "training.precision": precision}
+        train = Trainer(tmp_path, "cuda", recipe | changes)
+        graphed = train(optimizer=kind).curve
+        assert len(set(graphed)) > 4
+        monkeypatch.setattr(graphs, "WARM_UP", math.inf)
+        assert train(optimizer=kind).curve == graphed
+
+    @recipes
+    def test_data_that_does_not_fit_gives_the_same_result(self, tmp_path, monkeypatch, recipe):
+        changes = recipe | {"training.epochs": 4}
+        resident = Trainer(tmp_path, "cuda", changes)().curve
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 0))
+        assert Trainer(tmp_path, "cuda", changes)().curve == resident
+
+    def test_runs_leave_no_memory_behind(self, tmp_path):
+        train, reserved = Trainer(tmp_path, "cuda", PAPER | {"training.epochs": 3}), []
+        for _ in range(8):
+            train()
+            reserved.append(torch.cuda.memory_reserved())
+        assert reserved[-1] <= max(reserved[:3])
