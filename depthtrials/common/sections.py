@@ -1,5 +1,6 @@
 """The base of every table in a study file, with errors that name the key."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
@@ -27,9 +28,8 @@ class Section(BaseModel):
                 if key not in cls.model_fields:
                     raise unknown("key", key, cls.model_fields)
                 # pydantic would read true as the number 1.
-                if isinstance(value, bool) and bool not in get_args(
-                    cls.model_fields[key].annotation
-                ):
+                kind = cls.model_fields[key].annotation
+                if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
                     raise InputError(f"{key} cannot be true or false. Give its value.")
         return values
 
@@ -57,7 +57,8 @@ def _explain(problem: Mapping[str, Any]) -> str:
 
 def located(path: Path, info: ValidationInfo) -> Path:
     """A path as the user meant it: relative to the study file."""
-    return (Path(info.context or ".") / path.expanduser()).resolve()
+    # Path.expanduser raises for ~name, which is more likely a slip for ~/name.
+    return (Path(info.context or ".") / os.path.expanduser(path)).resolve()  # noqa: PTH111
 
 
 UserPath = Annotated[Path, AfterValidator(located)]
