@@ -1,5 +1,7 @@
 """Data sets written as their publishers lay them out, from generated rooms."""
 
+import zlib
+
 import h5py
 import numpy as np
 import scipy.io
@@ -117,6 +119,9 @@ def sunrgbd_sample(folder, depth, parts=("depth", "depth_bfx")):
 
 def folder(root, depths, suffix=".png"):
     for index, depth in enumerate(depths):
-        write(root / "rgb" / f"{index}.png", room(index, size=depth.shape[:2])[0])
+        write(
+            root / "rgb" / f"{index}.png",
+            room(index, zlib.crc32(root.name.encode()), depth.shape[:2])[0],
+        )
         write(root / "depth" / f"{index}{suffix}", depth)
     return root

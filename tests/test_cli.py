@@ -87,5 +87,6 @@ def test_the_wheels_demo_runs_beside_a_users_own_modules(tmp_path):
 
     assert str(site) in output(sys.executable, "-c", "import depthtrials; print(depthtrials)")
     assert "against l2" in output(site / "bin/depthtrials", "demo")
+    assert "Does not beat" not in output(site / "bin/depthtrials", "report", "runs/demo")
     results = depthtrials.load(home / "runs/demo")
     assert results.scores.groupby("loss")["rms"].mean()["l1"] <= results.floors["rms"].item() / 2

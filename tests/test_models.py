@@ -111,6 +111,6 @@ def test_a_weights_file_is_loaded_and_another_networks_is_refused(tmp_path, enco
     assert torch.equal(first, next(weight for weight in weights.values() if weight.ndim == 4))
 
     safetensors.torch.save_file({"other.weight": torch.ones(2, 2)}, tmp_path / "wrong.safetensors")
-    for name in ("wrong.safetensors", "absent.safetensors"):
-        with pytest.raises(InputError, match=f"{name} does not load as {encoder}"):
-            network(encoder=encoder, pretrained=tmp_path / name)
+    for name, message in [("wrong", f"does not load as {encoder}"), ("absent", "is no file")]:
+        with pytest.raises(InputError, match=message):
+            network(encoder=encoder, pretrained=tmp_path / f"{name}.safetensors")

@@ -23,17 +23,15 @@ def test_two_walks_through_one_room_are_one_group(tmp_path):
 
 def test_frames_of_unknown_rooms_fall_into_twenty_blocks(tmp_path):
     samples = data.read("nyu", layouts.densedepth(tmp_path, tests=40), split="test")
-    assert [frame.group for frame in samples.frames] == [
-        f"block_{1 + n // 2:02}" for n in range(40)
-    ]
+    assert [frame.group for frame in samples.frames] == [f"(block {1 + n // 2})" for n in range(40)]
 
 
 @pytest.mark.parametrize(
     ("folder", "split", "group"),
     [
         ("sync/kitchen_0028b", "train", "kitchen_0028"),
-        ("official_splits/test/kitchen", "test", "block_01"),
-        ("nyu_eigen_test_split", "test", "block_01"),
+        ("official_splits/test/kitchen", "test", "(block 1)"),
+        ("nyu_eigen_test_split", "test", "(block 1)"),
     ],
 )
 def test_bts(tmp_path, folder, split, group):
@@ -115,6 +113,14 @@ def test_a_folder_is_read_exactly_in_its_unit(tmp_path, stored, suffix, unit):
     (sample,) = data.read("folder", layouts.folder(tmp_path, [stored], suffix), unit=unit)
     assert sample.depth[0].tolist() == pytest.approx([0.3, 2, 0, 0])
     assert sample.mask[0].tolist() == [True, True, False, False]
+
+
+def test_a_folders_subfolders_are_groups_also_when_they_are_links(tmp_path):
+    layouts.folder(tmp_path / "elsewhere", [np.ones((4, 4), np.uint16)])
+    for part in ("rgb", "depth"):
+        shutil.copytree(tmp_path / "elsewhere" / part, tmp_path / part / "copied")
+        (tmp_path / part / "linked").symlink_to(tmp_path / "elsewhere" / part)
+    assert [s.group for s in data.read("folder", tmp_path, unit="mm")] == ["copied", "linked"]
 
 
 @pytest.mark.parametrize("mode", ["RGB", "P"])

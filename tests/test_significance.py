@@ -108,6 +108,9 @@ def test_the_interval_covers_the_luck_of_the_search():
     assert covered.high - covered.difference > 1.96 * 0.05
     assert "not their tuning" in without.note
     assert covered.note == ""
+    assert only(table, search_luck=luck.assign(condition="clean")).p == covered.p
+    with pytest.raises(InputError, match="several rows"):
+        only(table, search_luck=pd.concat([luck.assign(condition=name) for name in "ab"]))
 
 
 @pytest.mark.parametrize(
@@ -138,7 +141,7 @@ def test_a_diverged_loss_is_not_ranked_on_its_survivors_but_counts_in_the_correc
     lucky = noise(1) - 0.5
     lucky[2] = np.nan
     table = scores(l2=noise(0), l1=noise(2) - 0.01, trim=lucky)
-    untested = {("", "barron"): "all its trials diverged"}
+    untested = {("", "", "barron"): "all its trials diverged"}
     result = depthtrials.compare(table, "l2", untested=untested).set_index("loss")
     assert list(result.loc[["trim", "barron"], "verdict"]) == ["undecided"] * 2
     assert result.loc[["trim", "barron"], "note"].str.contains("diverged").all()

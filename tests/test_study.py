@@ -153,7 +153,8 @@ def test_frozen_features_are_computed_once(tmp_path, monkeypatch):
 class TestResuming:
     def test_a_moved_study_with_a_new_baseline_trains_nothing(self, copy, finished, trainings):
         shutil.rmtree(copy / "out/cache")
-        results = run(copy, SEVEN | {"baseline": "l1", "parameters.learning_rate": None})
+        defaults = {"parameters.weight_decay": 0, "parameters.optimizer": "adam"}
+        results = run(copy, SEVEN | defaults | {"baseline": "l1"})
         assert not trainings
         assert np.allclose(results.comparisons["difference"], -finished.comparisons["difference"])
 
@@ -218,6 +219,35 @@ class TestResuming:
         assert results.unfinished == ["l2 (half)", "l1 (half)"]
         assert (set(results.scores["condition"]), trainings) == ({"clean"}, [])
 
+    def test_a_deleted_model_is_trained_again_when_it_is_needed(self, copy, finished, trainings):
+        next(copy.glob("out/models/search/*")).unlink()
+        next(copy.glob("out/models/*seed2*")).unlink()
+        results = run(copy, SEVEN | {"data.test.more": {"kind": "rooms", "count": 5, "seed": 4}})
+        assert (len(trainings), results.unfinished) == (2, [])
+        kept = results.scores[results.scores["test_set"] == "rooms"].reset_index(drop=True)
+        pd.testing.assert_frame_equal(kept, finished.scores)
+
+    def test_a_study_without_results_can_still_be_changed(self, tmp_path, storage_url, finished):
+        run(
+            tmp_path,
+            {"training.batch_size": 8, "losses": ["huber"]},
+            storage=storage_url,
+            workers=0,
+        )
+        assert_same(run(tmp_path, SEVEN, storage=storage_url), finished)
+
+    @pytest.mark.parametrize("lost", ["study.json", "study.db"])
+    def test_files_of_no_stored_study_are_not_overwritten(self, copy, lost):
+        (copy / "out" / lost).unlink()
+        with pytest.raises(InputError, match="holds files of no stored study"):
+            run(copy)
+
+    def test_only_the_studys_own_cache_is_cleared(self, tmp_path):
+        run(tmp_path, {"training.size": [32, 32]}, workers=0)
+        (tmp_path / "out/cache/frames-2024.npz").touch()
+        run(tmp_path)
+        assert len(list(tmp_path.glob("out/cache/frames-*"))) == 3 + 1
+
     def test_another_storage_is_refused(self, copy):
         with pytest.raises(InputError, match="is stored in sqlite"):
             run(copy, SEVEN, storage=f"sqlite:///{copy}/other.db")
@@ -264,17 +294,27 @@ class TestRunsThatGoWrong:
         assert list(states) == ["complete"] * 4 + ["failed"] * 2
         assert_same(run(tmp_path), run(tmp_path, out="undisturbed"))
 
-    def test_a_constant_prediction_does_not_beat_the_mean_training_map(self, tmp_path, monkeypatch):
-        monkeypatch.setattr(
-            inputs.Features,
-            "predict",
-            lambda self, network, batch, dice=None: (
-                9 + 0 * network.decoder([batch.permute(0, 3, 1, 2)])
-            ),
-        )
-        results = run(tmp_path, {"parameters.learning_rate": 0.001})
+    @pytest.mark.parametrize(("depth", "metric"), [(9, "rms"), (2.6, "rms"), (2, "rel")])
+    def test_a_constant_does_not_beat_the_mean_training_map(
+        self, tmp_path, monkeypatch, depth, metric
+    ):
+        predict = inputs.Features.predict
+        monkeypatch.setattr(inputs.Features, "predict", lambda *a: depth + 0 * predict(*a))
+        changes = {
+            "metric": metric,
+            "parameters.learning_rate": 0.001,
+            "data.train": {"kind": "rooms", "count": 64, "seed": 1},
+            "data.test.rooms": {"kind": "rooms", "count": 40, "seed": 3},
+        }
+        results = run(tmp_path, changes)
         assert set(results.trials["phase"]) == {"final"}  # nothing was searched
-        assert "Does not beat the mean training map: l2, l1" in text_of(results)
+        assert "Does not beat the mean training map: l2 (on" in text_of(results)
+
+    def test_a_study_in_which_everything_diverged_says_so(self, tmp_path):
+        changes = {"parameters.optimizer": "sgd", "parameters.learning_rate": [1e30, 1e31]}
+        results = run(tmp_path, changes)
+        assert set(results.comparisons["verdict"]) == {"undecided"}
+        assert "2 of 2 trials diverged. Try lower learning rates." in text_of(results)
 
 
 class TestData:
@@ -303,6 +343,16 @@ class TestData:
         validation, _, train = ({row["group"] for row in rows} for rows in sorted(cached, key=len))
         assert (len(validation), validation | train) == (1, {"a_0001", "b_0002", "c_0003"})
         assert not validation & train
+
+    def test_they_leave_it_also_when_its_depth_is_raw_and_theirs_filled(self, tmp_path):
+        for index in range(10):
+            sample = tmp_path / f"SUNRGBD/{index}"
+            layouts.sunrgbd_sample(sample, layouts.room(index)[1])
+            layouts.write(sample / "image/picture.jpg", layouts.room(index)[0])
+        filled = {"kind": "sunrgbd", "path": "."}
+        changes = {"data.train": filled | {"depth": "raw"}, "data.validation": filled}
+        with pytest.raises(InputError, match="more than the 9 training frames"):
+            run(tmp_path, changes | {"conditions.all.train_size": 10})
 
     def test_bad_data_is_refused_before_any_training(self, tmp_path, trainings):
         far = self.frames(tmp_path / "far", 30_000, max_depth=10)

@@ -17,6 +17,10 @@ def blocks(names: Iterable[str]) -> dict[str, str]:
     ordered = sorted(set(names), key=natural_key)
     count = min(BLOCKS, len(ordered))
     return {
-        name: f"block_{position * count // len(ordered) + 1:02}"
+        name: f"(block {position * count // len(ordered) + 1})"
         for position, name in enumerate(ordered)
     }
+
+
+def is_block(group: str) -> bool:
+    return re.fullmatch(r"\(block \d+\)", group) is not None

@@ -30,6 +30,7 @@ class Record:
     group: str
     file: str
     content: str  # a digest of its files, which a copy or a move keeps
+    picture: str  # the same of its picture alone, which raw and filled depth share
     shape: Size  # of its cached depth
     readings: int  # before the cap, like the next three
     low: float
@@ -133,6 +134,7 @@ def _build(
             group=frame.group,
             file=str(frame.files[:2][-1]) if frame.files else frame.name,
             content=digest(frame.part, [contents[path] for path in frame.files]),
+            picture=digest(frame.part, [contents[path] for path in frame.files[:1]]),
             shape=depth.shape,
             readings=len(readings),
             low=float(ascending[0]),

@@ -80,7 +80,7 @@ def files_in(folder: Path, pattern: str) -> list[Path]:
     return sorted(
         path
         for path in folder.glob(pattern)
-        if path.is_file()
+        if not path.is_dir()  # a broken link stays, to be reported as missing
         and not path.name.startswith(".")
         and path.name.lower() not in ("thumbs.db", "desktop.ini")
     )

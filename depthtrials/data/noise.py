@@ -46,7 +46,9 @@ KINDS: dict[str, type[Section]] = {"gaussian": Gaussian, "outliers": Outliers}
 def _by_kind(values: Any) -> Any:
     if not isinstance(values, dict):
         return values
-    if (kind := str(values.get("kind", ""))) not in KINDS:
+    if "kind" not in values:
+        raise ValueError(f"Add its kind: {' or '.join(KINDS)}.")
+    if (kind := str(values["kind"])) not in KINDS:
         raise unknown("kind of noise", kind, KINDS)
     return KINDS[kind].model_validate(values)
 

@@ -24,7 +24,7 @@ class Sample(NamedTuple):
 class Frame:
     name: str
     group: str  # empty where the layout does not tell
-    files: tuple[Path, ...]
+    files: tuple[Path, ...]  # the picture, then its depth and any masks
     decode: Callable[..., Arrays]  # the files, to an image and metres
     part: str = ""  # tells apart frames that share their files
 

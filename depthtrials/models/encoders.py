@@ -126,6 +126,8 @@ def _create(name: str, weights: Weights, **options: Any) -> Any:
 
 
 def _from_file(name: str, path: Path, **options: Any) -> Any:
+    if not path.is_file():
+        raise InputError(f"model.pretrained: there is no file {path}. Correct the path.")
     with torch.random.fork_rng(devices=[]):
         fresh = dict(timm.create_model(name, **options).named_parameters())
     try:

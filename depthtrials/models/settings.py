@@ -49,6 +49,10 @@ class ModelSettings(Section):
             raise ValueError(f"widths needs {count} numbers for the {self.decoder} decoder.")
         return self
 
+    @property
+    def decoder_widths(self) -> tuple[int, ...]:
+        return self.widths or DECODERS[self.decoder].default_widths
+
     def build_encoder(self, size: Size) -> Encoder:
         decoder = DECODERS[self.decoder]
         encoder = Encoder(self.encoder, self.pretrained, size, decoder.maps, decoder.joined)
@@ -61,5 +65,4 @@ class ModelSettings(Section):
         return encoder
 
     def build_decoder(self, encoder: Encoder, size: Size, start: float = 1.0) -> Decoder:
-        decoder = DECODERS[self.decoder]
-        return decoder(encoder.shapes, size, self.widths or decoder.default_widths, start)
+        return DECODERS[self.decoder](encoder.shapes, size, self.decoder_widths, start)

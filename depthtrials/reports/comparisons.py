@@ -1,7 +1,7 @@
 """Each loss against the baseline, from per-image scores."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +13,7 @@ from depthtrials.common.groups import blocks
 from depthtrials.reports import significance
 
 PLACE = ["condition", "test_set"]
+NO_PLACE = dict.fromkeys(PLACE, "")
 COLUMNS = [
     *PLACE,
     *("metric", "loss", "baseline", "difference", "low", "high", "p", "p_adjusted"),
@@ -49,24 +50,26 @@ def compare(
     *,
     margin: float = 0.02,
     level: float = LEVEL,
-    untested: Mapping[tuple[str, str], str] | None = None,
+    untested: Mapping[tuple[str, str, str], str] | None = None,
 ) -> pd.DataFrame:
     """A row per condition, test set, metric and loss, as in comparisons.csv.
 
     `scores` needs the columns `loss`, `seed`, `image` and a metric; without `metric`, every ranked
-    one is compared. `untested` gives, by condition and loss, the reason for a loss that may lack
-    scores. It then still counts in the correction for the number of comparisons.
+    one is compared. `untested` gives, by condition, test set and loss, the reason for any missing
+    scores. Such a loss still counts in the correction for the number of comparisons.
     """
     untested = untested or {}
     metrics = _metrics(scores, metric)
-    scores = scores.assign(**{key: "" for key in PLACE if key not in scores})
-    if baseline not in (known := [*scores["loss"].unique(), *(loss for _, loss in untested)]):
+    luck = _luck(search_luck, [key for key in PLACE if key in scores])
+    scores = scores.assign(**{key: "" for key in PLACE if key not in scores}).fillna(NO_PLACE)
+    if baseline not in (known := [*scores["loss"].unique(), *(key[2] for key in untested)]):
         raise unknown("baseline", baseline, map(str, dict.fromkeys(known)))
-    luck = _luck(search_luck)
+    tables = dict(list(scores.groupby(PLACE, sort=False)))
 
     rows = []
-    for (condition, test_set), table in scores.groupby(PLACE, sort=False, dropna=False):
-        reasons = {loss: why for (where, loss), why in untested.items() if where == condition}
+    for condition, test_set in dict.fromkeys([*(key[:2] for key in untested), *tables]):
+        table = tables.get((condition, test_set), scores[:0])
+        reasons = {key[2]: why for key, why in untested.items() if key[:2] == (condition, test_set)}
         names = dict.fromkeys([baseline, *reasons, *table["loss"].unique()])
         groups, cubes = _arrange(table, metrics)
         scenes = significance.Scenes(groups)
@@ -77,7 +80,7 @@ def compare(
                     loss,
                     cubes[loss][1][..., index],
                     cubes[loss][0],
-                    luck.get((*place.values(), loss), math.nan),
+                    luck(place | {"loss": loss}),
                 )
                 if loss in cubes
                 else Contender(loss, absence=reasons.get(loss, "none were given"))
@@ -131,11 +134,21 @@ def _metrics(scores: pd.DataFrame, metric: str | None) -> list[str]:
     return [metric] if metric else ranked
 
 
-def _luck(search_luck: pd.DataFrame | None) -> dict[tuple, float]:
+def _luck(search_luck: pd.DataFrame | None, places: list[str]) -> Callable[[dict], float]:
+    """Looks up a row's search luck, by those of its keys that both tables have."""
     if search_luck is None:
-        return {}
-    table = search_luck.assign(**{key: "" for key in PLACE if key not in search_luck})
-    return table.set_index([*PLACE, "metric", "loss"])["sd"].to_dict()
+        return lambda row: math.nan
+    if missing := [column for column in ("metric", "loss", "sd") if column not in search_luck]:
+        raise InputError(f"The search luck lacks the column {some_of(missing)}. Add it.")
+    keys = [*(key for key in places if key in search_luck), "metric", "loss"]
+    sds = search_luck.fillna(NO_PLACE).set_index(keys)["sd"]
+    if sds.index.has_duplicates:
+        raise InputError(
+            f"The search luck has several rows for {sds.index[sds.index.duplicated()][0]}. "
+            "Give both tables their condition and test_set columns."
+        )
+    by_key = sds.to_dict()
+    return lambda row: by_key.get(tuple(row[key] for key in keys), math.nan)
 
 
 def _arrange(

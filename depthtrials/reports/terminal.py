@@ -25,7 +25,7 @@ def verdicts(results: Results) -> RenderableType:
         trials = _at(results.trials, condition=condition)
         for rule in results.test_sets.itertuples():
             place = {"condition": condition, "test_set": rule.test_set}
-            if len(_at(results.scores, **place)):
+            if len(_at(results.scores, **place)) or not results.unfinished:
                 parts += _section(results, place, rule)
         parts += map(Text, _search_notes(trials, results.clipped.get(condition)))
     if results.level != LEVEL:
@@ -49,16 +49,17 @@ def table(headers: Iterable[str], rows: Iterable[Iterable[str | Text]], left: in
 def _section(results: Results, place: dict[str, str], rule: Any) -> Iterator[RenderableType]:
     metric = results.metric
     shown = list(dict.fromkeys([*USUAL_METRICS, metric]))
-    by_seed = _at(results.scores, **place).groupby(["loss", "seed"], sort=False)[shown].mean()
+    by_seed = _at(results.scores, **place).groupby(["loss", "seed"], sort=False)
     floor = _at(results.floors, **place).iloc[0]
     rows, no_better = [], []
-    for loss, seeds in by_seed.groupby("loss", sort=False):
+    for loss, seeds in by_seed.mean(numeric_only=True).groupby("loss", sort=False):
         mean = seeds.mean(skipna=False)
         each = " ".join(_number(value, missing="diverged") for value in seeds[metric])
-        rows.append([loss, *map(_number, mean), each])
-        # Within a hundredth, a constant prediction could pass for a trained one.
-        if badness(metric, mean[metric] - floor[metric]) > -0.01 * abs(floor[metric]):
-            no_better.append(loss)
+        rows.append([loss, *map(_number, mean[shown]), each])
+        # A well-chosen constant can win on the primary metric, but no constant improves `shape`.
+        checked = dict.fromkeys([metric, "shape"])
+        if lost := [name for name in checked if badness(name, mean[name] - floor[name]) >= 0]:
+            no_better.append(f"{loss} (on {' and '.join(lost)})")
     rows.append([Text(cell, "dim") for cell in ["mean training map", *map(_number, floor[shown])]])
 
     yield Text(f"\n{results.name}: {place['condition']}, tested on {place['test_set']}", "bold")
@@ -88,13 +89,11 @@ def _row(comparison: Any) -> list[str | Text]:
 
 
 def _rule_in_words(rule: Any) -> str:
-    groups = (
-        "blocks of neighbours (the rooms are not known)" if rule.groups_are_blocks else "groups"
-    )
+    groups = " (blocks of neighbours: the rooms are not known)" if rule.groups_are_blocks else ""
     cap = "up" if pd.isna(rule.max_depth) else f"to {rule.max_depth:g} m"
     words = (
-        f"{rule.images} images in {rule.groups} {groups}. Depth from {rule.min_depth:g} m {cap}, "
-        f"which removes {rule.capped_share:.1%} of the readings. Crop: {rule.crop}."
+        f"Images: {rule.images}. Groups: {rule.groups}{groups}. Depth from {rule.min_depth:g} m "
+        f"{cap}, which removes {rule.capped_share:.1%} of the readings. Crop: {rule.crop}."
     )
     return words + (f" No valid depth in: {some_of(rule.left_out)}." if rule.left_out else "")
 
@@ -109,7 +108,8 @@ def _search_notes(trials: pd.DataFrame, clipped: float | None) -> Iterator[str]:
     for loss, search in _at(trials, phase="search").groupby("loss", sort=False):
         if diverged := len(_at(search, state="diverged")):
             condition = search["condition"].iloc[0]
-            yield f"{loss} ({condition}): {diverged} of {len(search)} trials diverged."
+            advice = " Try lower learning rates." if diverged == len(search) else ""
+            yield f"{loss} ({condition}): {diverged} of {len(search)} trials diverged.{advice}"
     if clipped:
         yield f"{clipped:.1%} of the noisy labels were clipped at the minimum depth."
 

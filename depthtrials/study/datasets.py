@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from depthtrials.common.errors import InputError, some_of, under
+from depthtrials.common.groups import is_block
 from depthtrials.common.images import Size
 from depthtrials.common.progress import Progress
 from depthtrials.data import subsets
@@ -44,7 +45,7 @@ class DataSet:
             "group": [record.group for record in kept],
             "images": len(kept),
             "groups": len({record.group for record in kept}),
-            "groups_are_blocks": any(record.group.startswith("block_") for record in kept),
+            "groups_are_blocks": any(is_block(record.group) for record in kept),
             "min_depth": self.source.min_depth,
             "max_depth": self.source.max_depth,
             "crop": crop,
@@ -95,8 +96,8 @@ def _training_frames(
     settings: Settings, frames: list[Frame], validation: list[Frame]
 ) -> list[Frame]:
     if settings.data.validation.share:
-        held = {(frame.files, frame.part) for frame in validation}
-        frames = [frame for frame in frames if (frame.files, frame.part) not in held]
+        held = {(frame.files[:1], frame.part) for frame in validation}
+        frames = [frame for frame in frames if (frame.files[:1], frame.part) not in held]
     if not frames:
         raise InputError(f"{TRAIN}: all its frames are held out for validation. Lower share.")
     sizes = {name: c.train_size or len(frames) for name, c in settings.conditions.items()}
@@ -131,8 +132,8 @@ def _require_depth(dataset: DataSet) -> None:
 
 
 def _require_separate(first: DataSet, second: DataSet) -> None:
-    contents = {record.content for record in first.frames.records}
-    if shared := [record.name for record in second.frames.records if record.content in contents]:
+    pictures = {record.picture for record in first.frames.records}
+    if shared := [record.name for record in second.frames.records if record.picture in pictures]:
         raise InputError(
             f"{first.key} and {second.key} share {len(shared)} frames ({some_of(shared, 3)}), "
             "so the scores would flatter. Give one of them another path, split or seed."

@@ -50,6 +50,15 @@ class Folder:
             )
         return cls(path, study_id, given or url)
 
+    def require_unused(self) -> None:
+        """A new study must not overwrite a user's files, or those of a study that was lost."""
+        for name in ("models", "report"):
+            if any(self.path.glob(f"{name}/*")):
+                raise InputError(
+                    f"{self.path / name} holds files of no stored study. Name another folder with "
+                    f"--out, or restore this one's {MARKER} and database."
+                )
+
     def record(self) -> None:
         # The folder's own database is not recorded by its path, so that the folder can move.
         is_local = self.url == _local(self.path)

@@ -9,10 +9,10 @@ from depthtrials.common.errors import InputError
 from depthtrials.common.progress import Progress, duration
 from depthtrials.study import resume
 from depthtrials.study.datasets import test_key
-from depthtrials.study.folder import MARKER, Folder, file_name
+from depthtrials.study.folder import Folder, file_name
 from depthtrials.study.queue import Claim, Outcome, Queue
-from depthtrials.study.registration import register
-from depthtrials.study.settings import read_settings
+from depthtrials.study.registration import discard_if_empty, has_results, register
+from depthtrials.study.settings import Settings, read_settings
 from depthtrials.study.status import read_status
 from depthtrials.study.storage import Storage
 from depthtrials.study.worker import work
@@ -37,31 +37,45 @@ def launch(
     except OSError as error:
         raise InputError(f"{out} cannot be made ({error.strerror}). Name another.") from None
     # One process checks the study and builds the cache, while any others wait.
-    with FileLock(out / "cache" / "lock") as preparing:
-        folder = Folder.open(out, url, new=True)
-        with Storage(folder) as storage:
-            study = storage.find_study()
-            if study:
-                settings = resume.resumed(settings, study, out)
-            elif (out / MARKER).exists() and (out / "models").exists():
-                storage.study()  # refuses: starting anew would overwrite those models
-            workshop = Workshop(settings, folder, device, progress)
-            fingerprints = workshop.fingerprints()
-            if study:
-                resume.require_same_content(fingerprints, study, out)
-            register(
-                storage,
-                settings.plan,
-                settings=settings.model_dump(mode="json"),
-                fingerprints=fingerprints,
-                test_sets={n: workshop.datasets[test_key(n)].facts() for n in settings.data.test},
-                floors=workshop.floors(study.floors if study else {}),
-            )
-            if workers and not read_status(storage).finished:
-                workshop.prepare()
-                preparing.release()
-                _work(storage, workshop, progress)
+    with (
+        FileLock(out / "cache" / "preparing.lock") as preparing,
+        Storage(Folder.open(out, url, new=True)) as storage,
+    ):
+        workshop = _register(settings, storage, device, progress)
+        if workers and not read_status(storage).finished:
+            workshop.prepare()
+            preparing.release()
+            _work(storage, workshop, progress)
     return out
+
+
+def _register(
+    settings: Settings, storage: Storage, device: str | None, progress: Progress
+) -> Workshop:
+    folder, study, changes = storage.folder, storage.find_study(), []
+    if study is None:
+        folder.require_unused()
+    elif not has_results(storage):
+        changes = resume.changed_settings(settings, study)
+    else:
+        settings = resume.with_plain_condition(settings, study)
+        if changes := resume.changed_settings(settings, study):
+            raise resume.refusal(changes, folder.path)  # at once, before any frame is read
+    workshop = Workshop(settings, folder, device, progress)
+    fingerprints = workshop.fingerprints()
+    if study and (changes := changes or resume.changed_content(fingerprints, study)):
+        if not discard_if_empty(storage):
+            raise resume.refusal(changes, folder.path)
+        study = None
+    register(
+        storage,
+        settings.plan,
+        settings=settings.model_dump(mode="json"),
+        fingerprints=fingerprints,
+        test_sets={name: workshop.datasets[test_key(name)].facts() for name in settings.data.test},
+        floors=workshop.floors(study.floors if study else {}),
+    )
+    return workshop
 
 
 def _work(storage: Storage, workshop: Workshop, progress: Progress) -> None:

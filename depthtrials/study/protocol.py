@@ -35,12 +35,21 @@ class Protocol:
 
     def __init__(self, storage: Storage, session: Session, plan: Plan, arm: Arm) -> None:
         self.session, self.plan, self.arm = session, plan, arm
-        self.study_id = storage.folder.id
+        self.folder = storage.folder
         self.slots = storage.slots(session, Slot.condition == arm.condition, Slot.loss == arm.loss)
         self.obsolete: list[str] = []  # model files to remove once the transaction has committed
 
     def phase(self, phase: str) -> list[Slot]:
         return [slot for slot in self.slots if slot.phase == phase]
+
+    def repair(self) -> None:
+        """Queues again what failed, and any run whose model is still to be scored but is gone."""
+        needed = {slot for slot, _ in self.unscored()}
+        for slot in self.slots:
+            is_lost = slot in needed and not (self.folder.path / str(slot.model)).exists()
+            if is_lost or slot.state == FAILED:
+                self._forget(slot)
+                slot.state, slot.validation, slot.best_epoch = WAITING, None, None
 
     def advance(self) -> None:
         """Adds what is missing and removes what was overtaken. Safe to call at any time."""
@@ -56,7 +65,7 @@ class Protocol:
             return
 
         winner = best[0].parameters if best else draw(space, search.seed, 0)
-        if any(slot.parameters != winner for slot in self.phase(FINAL)):
+        if best and any(slot.parameters != winner for slot in self.phase(FINAL)):
             for slot in self.phase(FINAL) + self.phase(SCORING):
                 self._forget(slot)
                 self.session.delete(slot)
@@ -86,7 +95,7 @@ class Protocol:
 
     def _add(self, phase: str, number: int, seed: int, parameters: dict[str, Value]) -> Slot:
         slot = Slot(
-            study_id=self.study_id,
+            study_id=self.folder.id,
             **self.arm._asdict(),
             phase=phase,
             number=number,

@@ -61,7 +61,7 @@ class Queue:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         study = storage.study()
-        self.plan = Plan.parse(study.plan)
+        self.plan, self.scope = Plan.parse(study.plan), _scope(study)
         with storage.lock():
             self.attempts = attempts.Attempts(storage, study.label, self.plan)
 
@@ -82,8 +82,11 @@ class Queue:
             if not (waiting := self._slots(WAITING, limit=1)):
                 return None
             slot, unscored = waiting[0], []
-            if Plan.parse(self.storage.study().plan) != self.plan:
-                raise UnfinishedError("Another `run` changed this study, and goes on with it.")
+            if _scope(self.storage.study()) != self.scope:
+                raise UnfinishedError(
+                    "Another `run` added to this study or began it anew. "
+                    "Give the command again, with that study file, to go on."
+                )
             trial = self.attempts.start(slot)
             worker = f"{socket.gethostname()}:{os.getpid()}"
             self._update(slot, state=RUNNING, trial=trial.number, worker=worker)
@@ -167,3 +170,9 @@ class Queue:
             session.add(slot)
             for name, value in columns.items():
                 setattr(slot, name, value)
+
+
+def _scope(study: Study) -> tuple[object, ...]:
+    """What a worker has prepared for. More seeds or trials need nothing new of it."""
+    plan = Plan.parse(study.plan)
+    return study.label, set(plan.arms), set(plan.test_sets)

@@ -26,5 +26,8 @@ def write_template(recipe: str, path: Path) -> None:
     text = template.substitute({key: json.dumps(value) for key, value in shown.items()})
     if path.exists():
         raise InputError(f"{path} already exists. Name another file.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{path} cannot be written ({error}). Name another file.") from None

@@ -27,7 +27,7 @@ class Records:
     test_sets: pd.DataFrame
     floors: pd.DataFrame
     clipped: dict[str, float]  # per condition, the share of noisy labels that were clipped
-    untested: dict[tuple[str, str], str]  # by arm, the reason for any scores that it lacks
+    untested: dict[tuple[str, str, str], str]  # by condition, test set and loss: why, if no scores
 
 
 def read_records(storage: Storage) -> Records:
@@ -42,17 +42,16 @@ def read_records(storage: Storage) -> Records:
     metrics = list(study.floors[plan.conditions[0]][plan.test_sets[0]])
 
     scores, best_trials = [], []
-    untested: dict[tuple[str, str], str] = {}
+    untested: dict[tuple[str, str, str], str] = {}
     for arm_status in status.arms:
         arm = arm_status.arm
         own = [slot for slot in slots if slot.arm == arm]
         finals = [slot for slot in own if slot.phase == FINAL]
         best = ranked(own, plan.metric)[:SCORED_TRIALS]
         trained = all(slot.state in RESULTS for slot in own if slot.phase != SCORING)
-        untested[arm] = "it is not finished"
-        if arm_status.finished and not finals:
-            untested[arm] = "all its trials diverged"
         for name in plan.test_sets:
+            reason = "all its trials diverged" if arm_status.finished else "it is not finished"
+            untested[arm.condition, name, arm.loss] = reason
             if not (trained and finals and all((s.id, name) in stored for s in own if s.model)):
                 continue
             place = {"condition": arm.condition, "test_set": name, "loss": arm.loss}

@@ -1,11 +1,14 @@
 """Storing a new or grown study, and queueing what it lacks."""
 
+import uuid
 from typing import Any
+
+from sqlalchemy import delete
 
 from depthtrials.study.plan import Plan
 from depthtrials.study.protocol import Protocol
 from depthtrials.study.storage import Storage
-from depthtrials.study.tables import FAILED, RESULTS, WAITING, Slot, Study
+from depthtrials.study.tables import RESULTS, Slot, Study
 
 
 def register(storage: Storage, plan: Plan, **columns: dict[str, Any]) -> None:
@@ -17,19 +20,34 @@ def register(storage: Storage, plan: Plan, **columns: dict[str, Any]) -> None:
         folder.record()
         with storage.transaction() as session:
             if study := session.get(Study, folder.id):
+                before = Plan.parse(study.plan)
+                deepened = before.model_copy(update={"search": plan.search}).runs > before.runs
                 study.was_finished |= not storage.slots(session, Slot.state.not_in(RESULTS))
-                study.extended |= (
-                    study.was_finished and Plan.parse(study.plan).search != plan.search
-                )
+                study.extended |= study.was_finished and deepened
             else:
-                study = Study(id=folder.id, label=f"{plan.name}-{folder.id[:8]}")
+                study = Study(id=folder.id, label=f"{plan.name}-{uuid.uuid4().hex[:8]}")
             for name, value in (columns | {"plan": plan.model_dump(mode="json")}).items():
                 setattr(study, name, value)
             session.add(study)
-            for slot in storage.slots(session, Slot.state == FAILED):
-                slot.state = WAITING
             for arm in plan.arms:
                 protocol = Protocol(storage, session, plan, arm)
+                protocol.repair()
                 protocol.advance()
                 obsolete += protocol.obsolete
         folder.remove_models(obsolete)
+
+
+def has_results(storage: Storage) -> bool:
+    with storage.transaction() as session:
+        return session.scalar(storage.select_slots(Slot.state.in_(RESULTS)).limit(1)) is not None
+
+
+def discard_if_empty(storage: Storage) -> bool:
+    """Removes a study that has no result yet, so that it can begin anew. Says whether it did."""
+    with storage.lock():
+        if has_results(storage):
+            return False
+        with storage.transaction() as session:
+            session.execute(delete(Slot).where(Slot.study_id == storage.folder.id))
+            session.execute(delete(Study).where(Study.id == storage.folder.id))
+        return True

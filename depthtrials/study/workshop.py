@@ -1,5 +1,6 @@
 """Carrying out slots: where a study's settings and data meet the training code."""
 
+import re
 import time
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +25,8 @@ from depthtrials.training.hardware import Hardware
 from depthtrials.training.inputs import Inputs
 from depthtrials.training.loop import Task, train
 from depthtrials.training.settings import Run
+
+CACHE_ENTRY = re.compile(r"(frames|features)-[0-9a-f]{24}|\.[0-9a-f]{32}\.partial")
 
 
 class Workshop:
@@ -69,7 +72,7 @@ class Workshop:
                 self.bench.features_path(dataset.frames, self._kinds(key)),
             }
         for entry in set(self.folder.cache.iterdir()) - used:
-            if entry.name.startswith(("frames-", "features-")) or entry.suffix == ".partial":
+            if CACHE_ENTRY.fullmatch(entry.name):
                 remove(entry)
         for key, dataset in self.datasets.items():
             progress = dataset.progress(self.progress)

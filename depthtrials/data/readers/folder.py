@@ -1,5 +1,6 @@
 """A user's own frames: `rgb/` and `depth/` with matching names."""
 
+import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -49,10 +50,11 @@ class Folder(FileSource):
 
 def _by_name(folder: Path) -> dict[str, Path]:
     files: dict[str, Path] = {}
-    for path in decoding.files_in(folder, "**/*"):
-        name = path.relative_to(folder).with_suffix("").as_posix()
-        if files.setdefault(name, path) != path:
-            raise InputError(f"{files[name]} and {path} name the same frame. Remove one.")
+    for parent, _, _ in os.walk(folder, followlinks=True):  # splits are often built from links
+        for path in decoding.files_in(Path(parent), "*"):
+            name = path.relative_to(folder).with_suffix("").as_posix()
+            if files.setdefault(name, path) != path:
+                raise InputError(f"{files[name]} and {path} name the same frame. Remove one.")
     return files
 
 
