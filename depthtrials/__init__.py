@@ -7,7 +7,7 @@ from depthtrials.common.errors import DivergenceError, InputError, UnfinishedErr
 
 if TYPE_CHECKING:
     from depthtrials.api import load, run
-    from depthtrials.reports.comparisons import compare
+    from depthtrials.reports.outside import compare
     from depthtrials.reports.results import Results
 
 __all__ = ["DivergenceError", "InputError", "Results", "UnfinishedError", "compare", "load", "run"]
@@ -16,7 +16,7 @@ __all__ = ["DivergenceError", "InputError", "Results", "UnfinishedError", "compa
 _HOMES = {
     "run": "api",
     "load": "api",
-    "compare": "reports.comparisons",
+    "compare": "reports.outside",
     "Results": "reports.results",
 }
 

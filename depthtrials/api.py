@@ -1,11 +1,14 @@
 """Where a study meets its report."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from depthtrials.common.errors import InputError, UnfinishedError, some_of
 from depthtrials.common.progress import Progress, silent
-from depthtrials.reports import comparisons
+from depthtrials.reports.analysis import analyse
+from depthtrials.reports.contest import EXTENDED_LEVEL, LEVEL, Rules
+from depthtrials.reports.luck import search_luck
 from depthtrials.reports.results import Results
 from depthtrials.study.folder import Folder
 from depthtrials.study.records import read_records
@@ -34,9 +37,9 @@ def run(
 
     folder = launch(Path(study), Path(out) if out else None, storage, workers, device, progress)
     results = load(folder, storage=storage)
-    results.write()
-    if results.failures:
-        failures = some_of(results.failures, separator="\n  ")
+    results.write(folder / "report")
+    if results.records and results.records.failures:
+        failures = some_of(results.records.failures, separator="\n  ")
         raise UnfinishedError(
             f"The study is not finished, because these failed:\n  {failures}\n"
             "Remove the cause and run it again: only what is missing is trained."
@@ -48,29 +51,10 @@ def load(folder: Location, *, storage: str | None = None) -> Results:
     """The results stored so far, also of an unfinished study."""
     with Storage(Folder.open(Path(folder), storage)) as opened:
         records = read_records(opened)
-    status, plan = records.status, records.status.plan
-    level = comparisons.EXTENDED_LEVEL if records.extended else comparisons.LEVEL
-    search_luck = comparisons.search_luck(records.best_trials)
-    return Results(
-        folder=Path(folder),
-        name=plan.name,
-        metric=plan.metric,
-        baseline=plan.baseline,
-        level=level,
-        scores=records.scores,
-        trials=records.trials,
-        search_luck=search_luck,
-        comparisons=comparisons.compare(
-            records.scores,
-            plan.baseline,
-            search_luck=search_luck,
-            margin=plan.margin,
-            level=level,
-            untested=records.untested,
-        ),
-        floors=records.floors,
-        test_sets=records.test_sets,
-        clipped=records.clipped,
-        unfinished=[f"{s.arm.loss} ({s.arm.condition})" for s in status.arms if not s.finished],
-        failures=[f"{slot}: {slot.message}" for slot in status.failed],
-    )
+    settings = records.settings
+    level = EXTENDED_LEVEL if records.extended else LEVEL
+    rules = Rules(records.baseline, settings["margin"], level, settings["search"]["trials"])
+    luck = search_luck(records.best_trials)
+    analysis = analyse(records.scores, rules, search_luck=luck, untested=records.untested)
+    metrics = sorted(analysis.metrics, key=lambda metric: metric != settings["metric"])
+    return Results(settings["name"], replace(analysis, metrics=metrics), records, Path(folder))

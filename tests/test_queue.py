@@ -38,7 +38,9 @@ def plan(trials=20, metric="rms"):
 @contextmanager
 def registered(path, url=None, **options):
     with Storage(Folder.open(path, url, new=True)) as storage:
-        register(storage, plan(**options), settings={}, fingerprints={}, test_sets={}, floors={})
+        register(
+            storage, plan(**options), [], settings={}, fingerprints={}, description={}, floors={}
+        )
         with Queue(storage) as queue:
             yield queue
 

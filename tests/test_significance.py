@@ -6,30 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.power import TTestPower
 
 import depthtrials
 from depthtrials import InputError
 from depthtrials.reports import significance
-
-
-def scores(groups=None, metric="rms", **by_loss):
-    """From (seeds, images) arrays."""
-    rows = [
-        {"loss": loss, "seed": seed, "image": f"frame_{image}", metric: value}
-        | ({} if groups is None else {"group": groups[image]})
-        for loss, values in by_loss.items()
-        for (seed, image), value in np.ndenumerate(values)
-    ]
-    return pd.DataFrame(rows)
-
-
-def noise(seed, seeds=3, images=30, sd=0.01):
-    return 1 + np.random.default_rng(seed).normal(0, sd, (seeds, images))
-
-
-def only(table, **options):
-    (row,) = depthtrials.compare(table, "l2", **options).itertuples()
-    return row
+from depthtrials.reports.analysis import analyse
+from depthtrials.reports.contest import Rules
+from depthtrials.reports.luck import expected_best
+from tests.scores import noise, only, scores
 
 
 def test_the_worked_example_matches_to_its_printed_digits(reference):
@@ -81,16 +67,43 @@ def test_few_seeds_or_scenes_take_the_smaller_degrees(seeds, groups, degrees):
     assert result.degrees == pytest.approx(degrees)
 
 
-def test_identical_losses_rarely_get_a_verdict():
-    random, groups = np.random.default_rng(0), np.repeat(np.arange(8), [3, 5, 8, 8, 10, 20, 30, 40])
-    scenes, base = significance.Scenes(groups), np.zeros((3, len(groups)))
-    draws = (random.normal(size=(3, 1)) + random.normal(size=8)[groups] for _ in range(2000))
-    assert np.mean([significance.difference(d, base, scenes).p < 0.05 for d in draws]) < 0.07
+@given(st.lists(st.floats(0, 1) | st.sampled_from([0.01, 1.0]), min_size=1, max_size=15))
+def test_holm_agrees_with_statsmodels(p):
+    assert significance.holm(np.array(p)) == pytest.approx(multipletests(p, method="holm")[1])
 
 
-def test_holm():
-    adjusted = significance.holm(np.array([0.01, 0.04, 0.03, 0.005, 0.9]))
-    assert adjusted == pytest.approx([0.04, 0.09, 0.09, 0.025, 0.9])
+@given(st.lists(st.tuples(st.floats(1, 2), st.floats(0.001, 1), st.integers(2, 9)), min_size=2))
+def test_summaries_get_scipys_welch_test_and_statsmodels_correction(samples):
+    table = pd.DataFrame(samples, columns=["mean", "sd", "seeds"]).rename_axis("loss").reset_index()
+    result = depthtrials.compare(table.assign(metric="rms"), "0")
+    p = [stats.ttest_ind_from_stats(*s, *samples[0], equal_var=False).pvalue for s in samples[1:]]
+    assert list(result["p"]) == pytest.approx(p)
+    assert list(result["p_adjusted"]) == pytest.approx(multipletests(p, method="holm")[1])
+    assert result["note"].str.contains("scenes are not covered").all()
+
+
+@pytest.mark.parametrize(("effect", "losses"), [(0.8, 1), (1.5, 1), (1.5, 4)])
+def test_the_advised_seeds_are_those_of_statsmodels_power_analysis(effect, losses):
+    base, by_seed = np.ones((3, 4)), 0.1 * (np.array([[-1], [0], [1]]) + effect)
+    table = scores(["room"] * 4, l2=base, **{f"loss{n}": base + by_seed for n in range(losses)})
+    needed = next(n for n in range(4, 51) if TTestPower().power(effect, n, 0.01 / losses) >= 0.8)
+    assert set(depthtrials.compare(table, "l2")["advice"]) == {f"{needed} seeds should decide it"}
+
+
+def test_advice_names_the_source_of_doubt_that_seeds_cannot_remove():
+    by_scene = np.repeat([0.3, -0.2, 0.2, -0.1, 0.1], 6)
+    table = scores(np.arange(30) // 6, l2=noise(0), l1=noise(1) + by_scene)
+    assert only(table).advice == "needs more test scenes"
+    luck = pd.DataFrame({"metric": "rms", "loss": ["l2", "l1"], "sd": 0.5})
+    assert only(table, search_luck=luck).advice == "needs more trials"
+    (row,) = analyse(table, Rules("l2", trials=20), search_luck=luck).comparisons.itertuples()
+    assert row.advice == "needs more trials (set trials = 40 under [search])"
+
+
+def test_the_expected_best_is_that_of_every_smaller_search():
+    values = np.array([0.2, 0.3, 0.7, 1.5])
+    searches = (itertools.product(values, repeat=count) for count in range(1, 5))
+    assert expected_best(values) == pytest.approx([np.mean(list(map(min, s))) for s in searches])
 
 
 def test_search_variance_is_that_of_every_resampled_search():
@@ -109,7 +122,7 @@ def test_the_interval_covers_the_luck_of_the_search():
     assert "not their tuning" in without.note
     assert covered.note == ""
     assert only(table, search_luck=luck.assign(condition="clean")).p == covered.p
-    with pytest.raises(InputError, match="several rows"):
+    with pytest.raises(InputError, match="is a duplicate"):
         only(table, search_luck=pd.concat([luck.assign(condition=name) for name in "ab"]))
 
 
@@ -142,7 +155,7 @@ def test_a_diverged_loss_is_not_ranked_on_its_survivors_but_counts_in_the_correc
     lucky[2] = np.nan
     table = scores(l2=noise(0), l1=noise(2) - 0.01, trim=lucky)
     untested = {("", "", "barron"): "all its trials diverged"}
-    result = depthtrials.compare(table, "l2", untested=untested).set_index("loss")
+    result = analyse(table, Rules("l2"), untested=untested).comparisons.set_index("loss")
     assert list(result.loc[["trim", "barron"], "verdict"]) == ["undecided"] * 2
     assert result.loc[["trim", "barron"], "note"].str.contains("diverged").all()
     assert result.loc["l1", "p_adjusted"] == pytest.approx(3 * result.loc["l1", "p"])
@@ -151,15 +164,3 @@ def test_a_diverged_loss_is_not_ranked_on_its_survivors_but_counts_in_the_correc
 def test_scores_without_groups_are_cut_into_blocks():
     values = {"l2": noise(0, images=60), "l1": noise(1, images=60)}
     assert only(scores(**values)).p == pytest.approx(only(scores(np.arange(60) // 3, **values)).p)
-
-
-def test_bad_scores_are_named():
-    table = scores(l2=noise(0), l1=noise(1))
-    for spoilt, baseline, message in [
-        (table.drop(index=7), "l2", "no score for image frame_7"),
-        (pd.concat([table, table[3:4]]), "l2", "two scores for image frame_3"),
-        (table.drop(columns="seed"), "l2", "lack the column seed"),
-        (table, "L2", 'Did you mean "l2"'),
-    ]:
-        with pytest.raises(InputError, match=message):
-            depthtrials.compare(spoilt, baseline)

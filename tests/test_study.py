@@ -89,7 +89,7 @@ def test_the_files_have_their_documented_columns(finished):
         "trials": "condition,loss,phase,slot,seed,state,validation,best_epoch,seconds,parameters",
         "search_luck": "condition,test_set,metric,loss,sd",
         "comparisons": "condition,test_set,metric,loss,baseline,difference,low,high,p,p_adjusted,"
-        "verdict,note",
+        "verdict,note,advice",
     }
     for name, header in expected.items():
         assert (finished.folder / f"report/{name}.csv").read_text().splitlines()[0] == header
@@ -114,7 +114,7 @@ def test_every_seed_is_reported_and_the_winner_is_chosen_on_validation(finished)
         }
         by_seed = finished.scores[finished.scores["loss"] == loss].groupby("seed")["rms"].mean()
         assert list(by_seed.index) == [1, 2, 3]
-        assert " ".join(f"{value:.3f}" for value in by_seed) in text_of(finished)
+        assert f"{by_seed.mean():.3f} ± {by_seed.std():.3f}" in text_of(finished)
 
 
 def test_saved_models_give_the_stored_scores_and_search_luck(tmp_path):
@@ -196,7 +196,7 @@ class TestResuming:
     def test_a_new_test_set_is_scored_without_training(self, copy, trainings):
         results = run(copy, SEVEN | {"data.test.more": {"kind": "rooms", "count": 5, "seed": 4}})
         assert results.scores.groupby("test_set").size().to_dict() == {"more": 30, "rooms": 24}
-        assert (trainings, results.level) == ([], 0.05)
+        assert (trainings, results.analysis.rules.level) == ([], 0.05)
 
     def test_a_grown_study_equals_one_that_began_that_large(self, tmp_path, storage_url):
         half = {"conditions.half.train_size": 4}
@@ -207,7 +207,7 @@ class TestResuming:
         at_once = run(tmp_path, large, out="at_once")
         # The winner changed, so final runs were replaced.
         assert small.trials["parameters"][1] != grown.trials["parameters"][7]
-        assert (grown.level, at_once.level) == (0.01, 0.05)
+        assert [each.analysis.rules.level for each in (grown, at_once)] == [0.01, 0.05]
         assert "decides at 0.01" in text_of(grown)
         for name in ("scores", "search_luck"):
             pd.testing.assert_frame_equal(getattr(grown, name), getattr(at_once, name))
@@ -216,7 +216,9 @@ class TestResuming:
 
     def test_a_first_condition_keeps_the_plain_comparison(self, copy, trainings):
         results = run(copy, SEVEN | {"conditions.half.train_size": 4}, workers=0)
-        assert results.unfinished == ["l2 (half)", "l1 (half)"]
+        assert results.unfinished == [
+            f"{n} (half): 0 of 7 trials, 0 of 3 seeds" for n in ("l2", "l1")
+        ]
         assert (set(results.scores["condition"]), trainings) == ({"clean"}, [])
 
     def test_a_deleted_model_is_trained_again_when_it_is_needed(self, copy, finished, trainings):
@@ -333,7 +335,7 @@ class TestData:
         assert "data.train: 1 of 3 frames have no valid depth and do not count: 2." in caplog.text
         assert results.floors["rms"].item() == pytest.approx((0.5 + 3) / 2)
         assert set(results.scores["image"]) == {"0", "2"}
-        assert "to 6 m, which removes 33.3% of the readings" in text_of(results)
+        assert "to 6 m, which removes 33.3% of them" in text_of(results)
         assert "No valid depth in: 1." in text_of(results)
 
     def test_validation_rooms_leave_the_training_set(self, tmp_path):

@@ -38,7 +38,7 @@ class Trainer:
 
     def validate(self, network):
         truth, inputs = self.shop.truths[VALIDATION], self.shop.inputs[VALIDATION]
-        return truth.score_network(network, inputs)["rms"].mean()
+        return truth.score(truth.predictor(network, inputs))["rms"].mean()
 
     def __call__(self, loss="l1", seed=1, condition=None, **parameters):
         run = Run(loss, {"learning_rate": 0.01} | parameters, condition or Condition(), seed)

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import rich.progress
 from rich.console import Console
@@ -10,7 +12,9 @@ from rich.console import Console
 from depthtrials.common.progress import Progress, duration
 from depthtrials.reports import terminal
 from depthtrials.reports.results import Results
-from depthtrials.study.status import Status
+
+if TYPE_CHECKING:  # `compare` need not wait for SQLAlchemy
+    from depthtrials.study.status import Status
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -52,12 +56,13 @@ def progress() -> Iterator[Progress]:
         yield update
 
 
-def show_results(results: Results) -> None:
+def show_results(results: Results, report: Path | None) -> None:
     out.print(terminal.verdicts(results))
-    out.print(f"Tables: {results.folder / 'report'}", soft_wrap=True)
+    if report:
+        out.print(f"Report: {report / 'index.html'}", soft_wrap=True)
 
 
-def show_status(status: Status) -> None:
+def show_status(status: "Status") -> None:
     done, planned = status.runs
     state = "finished" if status.finished else "not finished"
     if status.seconds_left:

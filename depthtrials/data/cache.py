@@ -57,6 +57,10 @@ class Cached:
         """Where each frame's depth starts: frames of one set can differ in size."""
         return np.cumsum([0] + [np.prod(record.shape) for record in self.records]).tolist()
 
+    def depth(self, frame: int) -> np.ndarray:
+        start, stop = self.offsets[frame : frame + 2]
+        return self.depths[start:stop].view(np.ndarray).reshape(self.records[frame].shape)
+
     @property
     def labels(self) -> np.ndarray:
         """(N, H, W), for a set that was cached with a label size."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from depthtrials.common.errors import DivergenceError, InputError, some_of
 from depthtrials.metrics.formulas import FORMULAS, Errors
 
-__all__ = ["NAMES", "measure", "score"]
+__all__ = ["NAMES", "as_scored", "measure", "score"]
 
 NAMES = tuple(FORMULAS)
 Maps = Tensor | np.ndarray
@@ -56,13 +56,18 @@ def measure(
     depth_range: tuple[float, float] | None,
 ) -> Tensor:
     """(B, 1, h, w) against (B, 1, H, W) with 0 in the holes, to (B, metrics)."""
+    errors = Errors(as_scored(prediction, truth, depth_range).flatten(1), truth.flatten(1))
+    return torch.stack([FORMULAS[name](errors) for name in names], dim=1)
+
+
+def as_scored(prediction: Tensor, truth: Tensor, depth_range: tuple[float, float] | None) -> Tensor:
+    """The prediction at the truth's size, clamped to the range."""
     if prediction.shape != truth.shape:
         prediction = torch.nn.functional.interpolate(prediction, truth.shape[-2:], mode="bilinear")
     if depth_range:
         # Clamping must not turn an infinite prediction into a score.
         prediction = prediction.nan_to_num(math.nan, math.nan, math.nan).clamp(*depth_range)
-    errors = Errors(prediction.flatten(1), truth.flatten(1))
-    return torch.stack([FORMULAS[name](errors) for name in names], dim=1)
+    return prediction
 
 
 def _batch(maps: Maps) -> Tensor:

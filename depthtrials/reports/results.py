@@ -1,48 +1,96 @@
-"""A study's results, and the files that they are written to."""
+"""Results, and the files that they are written to."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
+from depthtrials.common.errors import InputError
 from depthtrials.common.files import atomically
-
-TABLES = ("scores", "trials", "search_luck", "comparisons", "floors", "test_sets")
+from depthtrials.common.records import Records
+from depthtrials.reports import tables
+from depthtrials.reports.analysis import Analysis
+from depthtrials.reports.tidying import FORMULA
 
 
 @dataclass(frozen=True, repr=False)
 class Results:
-    """Each data frame is the CSV file of its name under `folder / "report"`."""
+    """Each data frame is the CSV file of its name. Outside scores have no `records`."""
 
-    folder: Path
     name: str
-    metric: str
-    baseline: str
-    level: float  # the adjusted p under which a difference counts as real
-    scores: pd.DataFrame
-    trials: pd.DataFrame
-    search_luck: pd.DataFrame
-    comparisons: pd.DataFrame
-    floors: pd.DataFrame
-    test_sets: pd.DataFrame
-    clipped: dict[str, float]
-    unfinished: list[str]
-    failures: list[str]
+    analysis: Analysis
+    records: Records | None = None
+    folder: Path = Path()
 
-    def write(self) -> None:
-        for name in TABLES:
-            with atomically(self.folder / "report" / f"{name}.csv") as path:
-                table = getattr(self, name)
-                texts = table.select_dtypes(exclude="number").map(_as_text)
-                table.assign(**texts).to_csv(path, index=False)
+    @property
+    def scores(self) -> pd.DataFrame:
+        return self.records.scores if self.records else self.analysis.scores
+
+    @property
+    def comparisons(self) -> pd.DataFrame:
+        return self.analysis.comparisons
+
+    @property
+    def search_luck(self) -> pd.DataFrame | None:
+        return self.analysis.search_luck
+
+    @property
+    def trials(self) -> pd.DataFrame | None:
+        return self.records.runs.loc[:, :"parameters"] if self.records else None
+
+    @property
+    def floors(self) -> pd.DataFrame | None:
+        return self.records.floors if self.records else None
+
+    @property
+    def data_sets(self) -> pd.DataFrame | None:
+        if not self.records:
+            return None
+        return pd.DataFrame(
+            {"data_set": key} | facts | {"left_out": "; ".join(facts["left_out"])}
+            for key, facts in self.records.data.items()
+        )
+
+    @property
+    def unfinished(self) -> list[str]:
+        return self.records.unfinished if self.records else []
+
+    def write(self, folder: Path, keep: Collection[Path] = ()) -> None:
+        """Writes the report. A file in `keep`, which it was made from, is left as it is."""
+        from depthtrials.reports.page import Page  # plotly is slow to import
+
+        analysis, records = self.analysis, self.records
+        results = [tables.results_table(analysis, records, place) for place in analysis.places]
+        texts = {
+            "index.html": Page(self.name, analysis, records).render(),
+            "table.tex": tables.latex(results),
+            "table.md": tables.markdown(results),
+        }
+        try:
+            for name, text in texts.items():
+                with atomically(folder / name) as path:
+                    path.write_text(text, encoding="utf-8")
+            for name in ("scores", "trials", "search_luck", "comparisons", "floors", "data_sets"):
+                file = folder / f"{name}.csv"
+                is_source = file.exists() and any(map(file.samefile, keep))
+                if (table := getattr(self, name)) is not None and not is_source:
+                    with atomically(file) as path:
+                        _as_text(table).to_csv(path, index=False)
+        except (NotADirectoryError, FileExistsError, PermissionError) as error:
+            raise InputError(f"{folder} cannot be written ({error.strerror}).") from None
 
     def __repr__(self) -> str:
-        return f"<Results of {self.name} in {self.folder}: {', '.join(TABLES)}>"
+        return f"<Results of {self.name}: .scores, .trials, .search_luck, .comparisons>"
 
 
-def _as_text(cell: object) -> object:
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
     """A spreadsheet would run a name such as =1+1 as a formula."""
-    if isinstance(cell, list):
-        cell = "; ".join(cell)
-    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if is_formula else cell
+
+    def quoted(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and re.match(FORMULA, cell) else cell
+
+    texts = table.select_dtypes(exclude=["number", "bool"])
+    escaped = {name: texts[name].astype("category").map(quoted, "ignore") for name in texts}
+    return table.assign(**escaped).rename(columns=quoted)

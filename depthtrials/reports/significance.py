@@ -5,11 +5,17 @@ docs/statistics.md gives the method and its reasons.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
+from depthtrials.common.groups import is_block
+
+MOST_SEEDS = 50
+POWER = 0.8
 FEWEST_SCENE_DEGREES = 2.5  # below this, Satterthwaite's formula gives too many verdicts
 
 
@@ -17,13 +23,16 @@ class Scenes:
     """A test set's images in their groups."""
 
     def __init__(self, groups: Sequence[object] | np.ndarray) -> None:
-        _, self.members, self.sizes = np.unique(
-            np.asarray(groups), return_inverse=True, return_counts=True
-        )
+        self.members, self.names = pd.factorize(np.asarray(groups))
+        self.sizes = np.bincount(self.members)
         self.weights = self.sizes / self.sizes.sum()
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    @property
+    def are_blocks(self) -> bool:
+        return any(is_block(str(name)) for name in self.names[:1])
 
     def means(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.members, values) / self.sizes
@@ -35,7 +44,7 @@ class Scenes:
         deviations = self.means(values) - values.mean()
         return float(np.sum(self.weights**2 * deviations**2 / (1 - self.weights)))
 
-    @property
+    @cached_property
     def degrees(self) -> float:
         """Bell and McCaffrey's tr(M)² / tr(M²), without forming the groups × groups matrix M."""
         if len(self) == 1:
@@ -118,9 +127,27 @@ def welch(*samples: tuple[float, int]) -> tuple[float, float]:
     return total, 1 / spread
 
 
+def seeds_needed(test: Difference, seeds: int, level: float) -> int | None:
+    """The fewest that would find this difference 80% of the time, scenes and search held fixed."""
+    for count in range(seeds + 1, MOST_SEEDS + 1):
+        variance = test.seed_variance * seeds / count
+        degrees = test.seed_degrees * (count - 1) / (seeds - 1)
+        planned = replace(test, seed_variance=variance, seed_degrees=degrees)
+        critical = special.stdtrit(planned.degrees, 1 - level / 2)
+        shift = abs(test.mean) / planned.standard_error
+        if special.nctdtr(planned.degrees, shift, critical) <= 1 - POWER:
+            return count
+    return None
+
+
+def winning_chances(ranks: np.ndarray, trials: int, draws: int) -> np.ndarray:
+    """Each rank's chance to be the best of `draws` that are drawn again from `trials`."""
+    return ((trials - ranks + 1) / trials) ** draws - ((trials - ranks) / trials) ** draws
+
+
 def search_variance(ranks: np.ndarray, test_scores: np.ndarray, trials: int) -> float:
     """How much the test score would move had other draws won. Ranks count from 1, best first."""
-    chances = ((trials - ranks + 1) / trials) ** trials - ((trials - ranks) / trials) ** trials
+    chances = winning_chances(ranks, trials, trials)
     return float(np.average((test_scores - test_scores[0]) ** 2, weights=chances))
 
 

@@ -41,8 +41,7 @@ class DataSet:
             rows, columns = self.source.window(*records[0].shape)
             crop = f"rows {rows.start}:{rows.stop}, columns {columns.start}:{columns.stop}"
         return {
-            "image": [record.name for record in kept],
-            "group": [record.group for record in kept],
+            "kind": self.source.kind,
             "images": len(kept),
             "groups": len({record.group for record in kept}),
             "groups_are_blocks": any(is_block(record.group) for record in kept),
@@ -52,6 +51,11 @@ class DataSet:
             "capped_share": sum(r.capped for r in records) / sum(r.readings for r in records),
             "left_out": [record.name for record in records if not record.valid],
         }
+
+    def images(self) -> dict[str, list[str]]:
+        """The name and group of each frame that is scored."""
+        kept = [record for record in self.frames.records if record.valid]
+        return {"image": [r.name for r in kept], "group": [r.group for r in kept]}
 
     @property
     def median(self) -> float:

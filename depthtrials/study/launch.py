@@ -8,7 +8,7 @@ from filelock import FileLock
 from depthtrials.common.errors import InputError
 from depthtrials.common.progress import Progress, duration
 from depthtrials.study import resume
-from depthtrials.study.datasets import test_key
+from depthtrials.study.description import description
 from depthtrials.study.folder import Folder, file_name
 from depthtrials.study.queue import Claim, Outcome, Queue
 from depthtrials.study.registration import discard_if_empty, has_results, register
@@ -70,9 +70,10 @@ def _register(
     register(
         storage,
         settings.plan,
+        workshop.test_sets(),
         settings=settings.model_dump(mode="json"),
         fingerprints=fingerprints,
-        test_sets={name: workshop.datasets[test_key(name)].facts() for name in settings.data.test},
+        description=description(settings, workshop.datasets),
         floors=workshop.floors(study.floors if study else {}),
     )
     return workshop
@@ -81,10 +82,7 @@ def _register(
 def _work(storage: Storage, workshop: Workshop, progress: Progress) -> None:
     settings, hardware = workshop.settings, workshop.bench.hardware
     done, planned = read_status(storage).runs
-    precision = str(hardware.dtype).removeprefix("torch.")
-    log.info(
-        "%d of %d runs to train, on %s in %s.", planned - done, planned, hardware.device, precision
-    )
+    log.info("%d of %d runs to train, on %s.", planned - done, planned, hardware)
     progress("Training", done, planned)
 
     def on_epoch(epoch: int, value: float) -> None:

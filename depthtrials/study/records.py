@@ -1,33 +1,24 @@
-"""What a study has stored, as data frames. Every table and test is computed from these."""
+"""Reading what a study has stored."""
 
 import json
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator
 
 import pandas as pd
 from sqlalchemy import select
 
+from depthtrials.common.records import Arrays, Key, Records
 from depthtrials.study.plan import SCORED_TRIALS, Plan
 from depthtrials.study.protocol import ranked
-from depthtrials.study.status import Status, status_of
+from depthtrials.study.status import status_of
 from depthtrials.study.storage import Storage
-from depthtrials.study.tables import FAILED, FINAL, RESULTS, SCORING, Scores, Slot
+from depthtrials.study.tables import FAILED, FINAL, RESULTS, SCORING, Scores, Slot, TestSet
 
-TRIALS = "condition loss phase slot seed state validation best_epoch seconds parameters"
-SCORES = "condition test_set loss seed image group"
-BEST_TRIALS = "condition test_set loss trials rank metric score"
-
-
-@dataclass(frozen=True)
-class Records:
-    status: Status
-    extended: bool
-    trials: pd.DataFrame
-    scores: pd.DataFrame  # of the finished arms; a diverged final run's rows have no numbers
-    best_trials: pd.DataFrame  # the mean test scores of each search's best trials, by rank
-    test_sets: pd.DataFrame
-    floors: pd.DataFrame
-    clipped: dict[str, float]  # per condition, the share of noisy labels that were clipped
-    untested: dict[tuple[str, str, str], str]  # by condition, test set and loss: why, if no scores
+KEY = ["condition", "test_set", "loss"]
+RUNS = (
+    "condition loss phase number seed state validation best_epoch seconds parameters "
+    "curve clipped hardware versions"
+)
 
 
 def read_records(storage: Storage) -> Records:
@@ -35,68 +26,75 @@ def read_records(storage: Storage) -> Records:
         study = storage.study()
         with storage.transaction() as session:
             slots = storage.slots(session)
-            query = select(Scores).join(Slot).where(Slot.study_id == study.id)
-            stored = {(row.slot_id, row.test_set): row.columns for row in session.scalars(query)}
+            rows = session.scalars(select(Scores).join(Slot).where(Slot.study_id == study.id))
+            stored = {(row.slot_id, row.test_set): row for row in rows}
+            own_sets = session.scalars(select(TestSet).where(TestSet.study_id == study.id))
+            test_sets = {test_set.name: test_set for test_set in own_sets}
     plan = Plan.parse(study.plan)
     status = status_of(plan, slots)
     metrics = list(study.floors[plan.conditions[0]][plan.test_sets[0]])
 
     scores, best_trials = [], []
-    untested: dict[tuple[str, str, str], str] = {}
-    for arm_status in status.arms:
-        arm = arm_status.arm
-        own = [slot for slot in slots if slot.arm == arm]
-        finals = [slot for slot in own if slot.phase == FINAL]
-        best = ranked(own, plan.metric)[:SCORED_TRIALS]
-        trained = all(slot.state in RESULTS for slot in own if slot.phase != SCORING)
-        for name in plan.test_sets:
-            reason = "all its trials diverged" if arm_status.finished else "it is not finished"
-            untested[arm.condition, name, arm.loss] = reason
-            if not (trained and finals and all((s.id, name) in stored for s in own if s.model)):
-                continue
-            place = {"condition": arm.condition, "test_set": name, "loss": arm.loss}
-            images = {key: study.test_sets[name][key] for key in ("image", "group")}
-            for slot in finals:
-                columns = stored.get((slot.id, name)) or images
-                scores.append(pd.DataFrame(place | {"seed": slot.seed} | columns))
-            for rank, slot in enumerate(best, start=1):
-                if tested := stored[slot.id, name]:
-                    best_trials += [
-                        (*place.values(), plan.trials(arm.loss), rank, metric, mean)
-                        for metric, mean in pd.DataFrame(tested)[metrics].mean().items()
-                    ]
+    details: dict[Key, list[Arrays]] = defaultdict(list)
+    for key, own in _tested(plan, slots, stored):
+        name, search = key[1], plan.trials(key[2])
+        for slot in (slot for slot in own if slot.phase == FINAL):
+            row = stored.get((slot.id, name), Scores())
+            labels = dict(zip(KEY, key, strict=True)) | {"seed": slot.seed}
+            scores.append(pd.DataFrame(labels | test_sets[name].images | (row.columns or {})))
+            details[key] += [row.details] if row.details else []
+        for rank, slot in enumerate(ranked(own, plan.metric)[:SCORED_TRIALS], start=1):
+            means = pd.DataFrame(stored[slot.id, name].columns).mean()
+            best_trials += [(*key, search, rank, *mean) for mean in means.items()]
 
-    all_scores = pd.concat(scores, ignore_index=True) if scores else pd.DataFrame()
-    rules = [{"test_set": name} | study.test_sets[name] for name in plan.test_sets]
     floors = [
         {"condition": condition, "test_set": name} | study.floors[condition][name]
         for condition in plan.conditions
         for name in plan.test_sets
     ]
+    all_scores = pd.concat(scores, ignore_index=True) if scores else pd.DataFrame()
     return Records(
-        status=status,
+        settings=study.settings,
+        baseline=plan.baseline,
+        spaces=plan.spaces,
+        departures=study.description["departures"],
         extended=study.extended,
-        trials=_trials(plan, slots),
-        scores=all_scores.reindex(columns=SCORES.split() + metrics),
-        best_trials=pd.DataFrame(best_trials, columns=BEST_TRIALS.split()),
-        test_sets=pd.DataFrame(rules).drop(columns=["image", "group"]),
+        data=study.description["data"],
+        runs=_runs(plan, slots),
+        scores=all_scores.reindex(columns=[*KEY, "seed", "image", "group", *metrics]),
+        best_trials=pd.DataFrame(best_trials, columns=[*KEY, "trials", "rank", "metric", "score"]),
         floors=pd.DataFrame(floors),
-        clipped={slot.condition: slot.clipped for slot in slots if slot.clipped},
-        untested=untested,
+        previews={name: test_set.preview for name, test_set in test_sets.items()},
+        details=dict(details),
+        untested={
+            (each.arm.condition, name, each.arm.loss): (
+                "all its trials diverged" if each.finished else "it is not finished"
+            )
+            for each in status.arms
+            for name in plan.test_sets
+        },
+        unfinished=[str(each) for each in status.arms if not each.finished],
+        failures=[f"{slot}: {slot.message}" for slot in status.failed],
     )
 
 
-def _trials(plan: Plan, slots: list[Slot]) -> pd.DataFrame:
+def _tested(
+    plan: Plan, slots: list[Slot], stored: dict[tuple[int, str], Scores]
+) -> Iterator[tuple[Key, list[Slot]]]:
+    """Each arm that has ended its training, with each test set that all its models have met."""
+    for arm in plan.arms:
+        own = [slot for slot in slots if slot.arm == arm and slot.phase != SCORING]
+        if all(slot.state in RESULTS for slot in own):
+            for name in plan.test_sets:
+                if all((slot.id, name) in stored for slot in own if slot.model):
+                    yield (arm.condition, name, arm.loss), own
+
+
+def _runs(plan: Plan, slots: list[Slot]) -> pd.DataFrame:
     order = {arm: position for position, arm in enumerate(plan.arms)}
-    runs = [slot for slot in slots if slot.phase != SCORING and slot.state in (*RESULTS, FAILED)]
-    runs.sort(key=lambda slot: (order[slot.arm], slot.phase == FINAL, slot.number))
-    rows = [
-        (
-            *slot.arm,
-            *(slot.phase, slot.number, slot.seed, slot.state),
-            *(slot.validation, slot.best_epoch, slot.seconds, json.dumps(slot.parameters)),
-        )
-        for slot in runs
-    ]
-    types = {"validation": float, "best_epoch": "Int64", "seconds": float}
-    return pd.DataFrame(rows, columns=TRIALS.split()).astype(types)
+    ended = [slot for slot in slots if slot.phase != SCORING and slot.state in (*RESULTS, FAILED)]
+    ended.sort(key=lambda slot: (order[slot.arm], slot.phase == FINAL, slot.number))
+    rows = [[getattr(slot, column) for column in RUNS.split()] for slot in ended]
+    runs = pd.DataFrame(rows, columns=RUNS.split()).rename(columns={"number": "slot"})
+    types = dict.fromkeys(["validation", "seconds", "clipped"], float) | {"best_epoch": "Int64"}
+    return runs.astype(types).assign(parameters=runs["parameters"].map(json.dumps))

@@ -1,6 +1,7 @@
 """Storing a new or grown study, and queueing what it lacks."""
 
 import uuid
+from collections.abc import Iterable
 from typing import Any
 
 from sqlalchemy import delete
@@ -8,10 +9,12 @@ from sqlalchemy import delete
 from depthtrials.study.plan import Plan
 from depthtrials.study.protocol import Protocol
 from depthtrials.study.storage import Storage
-from depthtrials.study.tables import RESULTS, Slot, Study
+from depthtrials.study.tables import RESULTS, Slot, Study, TestSet
 
 
-def register(storage: Storage, plan: Plan, **columns: dict[str, Any]) -> None:
+def register(
+    storage: Storage, plan: Plan, test_sets: Iterable[TestSet], **columns: dict[str, Any]
+) -> None:
     """`columns` are those of the study's row. Failed slots get another try."""
     folder, obsolete = storage.folder, []
     with storage.lock():
@@ -29,6 +32,9 @@ def register(storage: Storage, plan: Plan, **columns: dict[str, Any]) -> None:
             for name, value in (columns | {"plan": plan.model_dump(mode="json")}).items():
                 setattr(study, name, value)
             session.add(study)
+            session.flush()
+            for test_set in test_sets:
+                session.merge(test_set)
             for arm in plan.arms:
                 protocol = Protocol(storage, session, plan, arm)
                 protocol.repair()
@@ -48,6 +54,7 @@ def discard_if_empty(storage: Storage) -> bool:
         if has_results(storage):
             return False
         with storage.transaction() as session:
-            session.execute(delete(Slot).where(Slot.study_id == storage.folder.id))
+            for table in (Slot, TestSet):
+                session.execute(delete(table).where(table.study_id == storage.folder.id))
             session.execute(delete(Study).where(Study.id == storage.folder.id))
         return True

@@ -1,20 +1,16 @@
 """What may change when a study is resumed: it can grow, but stored results must stay true."""
 
-import json
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from depthtrials import losses
 from depthtrials.common.errors import InputError, some_of
-from depthtrials.study.parameters import SHARED
+from depthtrials.study.decisive import ABSENT, decisive, differences, shown
 from depthtrials.study.plan import Plan
 from depthtrials.study.settings import PLAIN, Settings
 from depthtrials.study.tables import Study
-from depthtrials.training.optimiser import OptimiserParameters
 from depthtrials.training.settings import Condition
 
-GROWING = ("search.trials", "search.seeds")
+GROWING_NUMBERS = [("search", "trials"), ("search", "seeds")]
+GROWING_TABLES = [("losses",), ("parameters",), ("conditions",), ("data", "test")]
 
 
 def with_plain_condition(settings: Settings, study: Study) -> Settings:
@@ -27,8 +23,15 @@ def with_plain_condition(settings: Settings, study: Study) -> Settings:
 
 
 def changed_settings(settings: Settings, study: Study) -> list[str]:
-    before = _decisive(Settings.parse(study.settings), Plan.parse(study.plan))
-    return list(_changes(before, _decisive(settings, settings.plan)))
+    stored = decisive(Settings.parse(study.settings), Plan.parse(study.plan))
+    changes = []
+    for keys, before, now in differences(stored, decisive(settings, settings.plan)):
+        if keys[:-1] in GROWING_TABLES and ABSENT in (before, now):
+            if now is ABSENT and keys[0] != "parameters":  # a removed loss is named once
+                changes.append(f"{'.'.join(keys)}: was removed")
+        elif not (keys in GROWING_NUMBERS and now > before):
+            changes.append(f"{'.'.join(keys)}: was {shown(before)}, is now {shown(now)}")
+    return changes
 
 
 def changed_content(fingerprints: dict[str, str], study: Study) -> list[str]:
@@ -46,44 +49,3 @@ def refusal(changes: list[str], folder: Path) -> InputError:
         "Put them back, or start a new study with --out. "
         "Losses, conditions, seeds, trials and test sets can be added."
     )
-
-
-def _decisive(settings: Settings, plan: Plan) -> dict[str, Any]:
-    """The settings that stored results depend on, with defaults written out and without paths."""
-    values = settings.model_dump(
-        mode="json",
-        include={"recipe", "metric", "data", "search", "model", "training", "conditions"},
-    )
-    data = values["data"]
-    for source in [data["train"], data["validation"], *data["test"].values()]:
-        source.pop("path", None)
-    values["model"]["pretrained"] = bool(settings.model.pretrained)
-    values["model"]["widths"] = list(settings.model.decoder_widths)
-    spaces = plan.model_dump(mode="json")["spaces"]
-    shared = {
-        name: spaces[plan.baseline].get(name, field.default)
-        for name, field in OptimiserParameters.model_fields.items()
-    }
-    own = {
-        loss: {name: p.default for name, p in losses.create(loss).declared.items() if not p.search}
-        | {name: choice for name, choice in space.items() if name not in SHARED}
-        for loss, space in spaces.items()
-    }
-    return values | {"losses": dict.fromkeys(spaces, "listed"), "parameters": shared | own}
-
-
-def _changes(before: Any, now: Any, key: str = "") -> Iterator[str]:
-    if isinstance(before, dict) and isinstance(now, dict):
-        may_grow = key in ("losses", "parameters", "conditions", "data.test")
-        for name in before if may_grow else before | now:
-            inner = f"{key}.{name}" if key else name
-            if not may_grow or name in now:
-                yield from _changes(before.get(name), now.get(name), inner)
-            elif key != "parameters":  # a removed loss is named once
-                yield f"{inner}: was removed"
-    elif before != now and not (key in GROWING and now > before):
-        yield f"{key}: was {_shown(before)}, is now {_shown(now)}"
-
-
-def _shown(value: Any) -> str:
-    return "not set" if value is None else json.dumps(value)

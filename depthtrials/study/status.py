@@ -29,6 +29,10 @@ class ArmStatus:
     best: float | None  # of the search, on validation
     finished: bool
 
+    def __str__(self) -> str:
+        counts = "{} of {} trials, {} of {} seeds".format(*self.trials, *self.finals)
+        return f"{self.arm.loss} ({self.arm.condition}): {counts}"
+
 
 @dataclass(frozen=True)
 class Status:

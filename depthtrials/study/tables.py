@@ -1,10 +1,13 @@
 """The project's own tables, which share a database with Optuna's and never refer to them."""
 
+import io
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, Double, ForeignKey, Index, UniqueConstraint
+import numpy as np
+from sqlalchemy import JSON, Double, ForeignKey, Index, LargeBinary, TypeDecorator, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
+from depthtrials.common.records import Arrays
 from depthtrials.study.plan import Arm
 
 FORMAT = 1
@@ -15,11 +18,31 @@ COMPLETE, DIVERGED = "complete", "diverged"
 RESULTS = (COMPLETE, DIVERGED)  # a failure is an error, not a result
 
 
+class PackedArrays(TypeDecorator):
+    """Named arrays as an .npz file, which holds no code."""
+
+    impl = LargeBinary
+    cache_ok = True
+
+    def process_bind_param(self, value: Arrays | None, dialect: object) -> bytes | None:
+        if value is None:
+            return None
+        np.savez_compressed(file := io.BytesIO(), allow_pickle=False, **value)
+        return file.getvalue()
+
+    def process_result_value(self, value: bytes | None, dialect: object) -> Arrays | None:
+        return None if value is None else dict(np.load(io.BytesIO(value)))
+
+    def compare_values(self, x: object, y: object) -> bool:
+        return x is y
+
+
 class Base(DeclarativeBase):
     type_annotation_map: ClassVar = {
         dict[str, Any]: JSON(none_as_null=True),
         list[float]: JSON,
         float: Double,
+        Arrays: PackedArrays,
     }
 
 
@@ -37,10 +60,19 @@ class Study(Base):
     plan: Mapped[dict[str, Any]]
     settings: Mapped[dict[str, Any]]
     fingerprints: Mapped[dict[str, Any]]  # of the data and weights, by study-file key
-    test_sets: Mapped[dict[str, Any]]  # each one's counts and scoring rule
+    description: Mapped[dict[str, Any]]  # each data set's counts and rule; departures from defaults
     floors: Mapped[dict[str, Any]]  # the mean training map's scores, by condition and test set
     was_finished: Mapped[bool] = mapped_column(default=False)
     extended: Mapped[bool] = mapped_column(default=False)  # by seeds or trials, once finished
+
+
+class TestSet(Base):
+    __tablename__ = "depthtrials_test_sets"
+
+    study_id: Mapped[str] = mapped_column(ForeignKey(Study.id), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    images: Mapped[dict[str, Any]]  # the columns image and group
+    preview: Mapped[Arrays]
 
 
 class Slot(Base):
@@ -73,6 +105,8 @@ class Slot(Base):
     curve: Mapped[list[float]] = mapped_column(default=list)
     clipped: Mapped[float | None]
     seconds: Mapped[float | None]
+    hardware: Mapped[str | None]
+    versions: Mapped[str | None]
     model: Mapped[str | None]  # relative to the study's folder
 
     @property
@@ -89,5 +123,6 @@ class Scores(Base):
 
     slot_id: Mapped[int] = mapped_column(ForeignKey(Slot.id), primary_key=True)
     test_set: Mapped[str] = mapped_column(primary_key=True)
-    # image, group and each metric, as columns. NULL where the prediction was not finite.
+    # Each metric, in the order of the test set's images. NULL where the prediction was not finite.
     columns: Mapped[dict[str, Any] | None]
+    details: Mapped[Arrays | None]  # of a final run

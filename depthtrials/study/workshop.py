@@ -3,23 +3,26 @@
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 
-from depthtrials import metrics, models
+from depthtrials import models
 from depthtrials.common.errors import DivergenceError
 from depthtrials.common.files import remove, scratch_beside
 from depthtrials.common.progress import Progress
 from depthtrials.data.augmentation import Augmentation
 from depthtrials.models.saving import restore
 from depthtrials.study.datasets import TRAIN, VALIDATION, load_datasets, test_key
+from depthtrials.study.description import environment
 from depthtrials.study.folder import Folder
 from depthtrials.study.queue import Claim, Outcome
 from depthtrials.study.settings import Settings
-from depthtrials.study.tables import COMPLETE, DIVERGED, FINAL, SCORING, Scores, Slot
+from depthtrials.study.tables import COMPLETE, DIVERGED, FINAL, SCORING, Scores, Slot, TestSet
 from depthtrials.training.bench import Bench
+from depthtrials.training.details import details, preview
 from depthtrials.training.evaluation import Truth
 from depthtrials.training.hardware import Hardware
 from depthtrials.training.inputs import Inputs
@@ -51,6 +54,17 @@ class Workshop:
             prints[key] = self.datasets[TRAIN].frames.fingerprint(condition.train_size)
         return prints | {key: self.datasets[key].frames.fingerprint() for key in self.truths}
 
+    def test_sets(self) -> list[TestSet]:
+        return [
+            TestSet(
+                study_id=self.folder.id,
+                name=name,
+                images=self.datasets[test_key(name)].images(),
+                preview=preview(self.truths[test_key(name)]),
+            )
+            for name in self.settings.data.test
+        ]
+
     def floors(self, known: dict[str, Any]) -> dict[str, Any]:
         """The mean training map's mean scores by condition and test set, where not yet known."""
         floors = {name: dict(known.get(name, {})) for name in self.settings.conditions}
@@ -59,8 +73,7 @@ class Workshop:
             if missing:
                 depth = _mean_map(self.datasets[TRAIN].frames.labels[: condition.train_size])
             for test in missing:
-                scores = self.truths[test_key(test)].score_map(depth)
-                floors[name][test] = scores[list(metrics.NAMES)].mean().to_dict()
+                floors[name][test] = self.truths[test_key(test)].score_map(depth).mean().to_dict()
         return floors
 
     def prepare(self) -> None:
@@ -87,9 +100,8 @@ class Workshop:
         metric = self.settings.metric
 
         def validate(network: models.DepthNetwork) -> float:
-            scores = self.truths[VALIDATION].score_network(
-                network, self.inputs[VALIDATION], [metric]
-            )
+            truth = self.truths[VALIDATION]
+            scores = truth.score(truth.predictor(network, self.inputs[VALIDATION]), [metric])
             return float(scores[metric].mean())
 
         task = Task(self.datasets[TRAIN].frames, self.inputs[TRAIN], metric, validate)
@@ -97,7 +109,12 @@ class Workshop:
         started = time.perf_counter()
         trained = train(self.bench, task, run, on_epoch)
         seconds = time.perf_counter() - started
-        fields = {"curve": trained.curve, "clipped": trained.clipped, "seconds": seconds}
+        fields: dict[str, Any] = {
+            "curve": trained.curve,
+            "clipped": trained.clipped,
+            "seconds": seconds,
+        }
+        fields |= environment(self.bench.hardware)
         if trained.network is None or trained.best_epoch is None:
             return Outcome(DIVERGED, fields | {"message": trained.divergence})
         best = {
@@ -115,14 +132,12 @@ class Workshop:
             network = self.bench.network()
             for slot, name in unscored:
                 restore(network, self.folder.path / str(slot.model))
-                key = test_key(name)
-                try:
-                    columns = (
-                        self.truths[key].score_network(network, self.inputs[key]).to_dict("list")
-                    )
-                except DivergenceError:
-                    columns = None
-                rows.append(Scores(slot_id=slot.id, test_set=name, columns=columns))
+                truth = self.truths[test_key(name)]
+                predict = truth.predictor(network, self.inputs[test_key(name)])
+                rows.append(row := Scores(slot_id=slot.id, test_set=name))
+                with suppress(DivergenceError):  # which leaves the row without scores
+                    row.columns = truth.score(predict).to_dict("list")
+                    row.details = details(truth, predict) if slot.phase == FINAL else None
         return Outcome(COMPLETE, {"seconds": time.perf_counter() - started}, scores=rows)
 
     def _kinds(self, key: str) -> tuple[Augmentation, ...]:

@@ -1,7 +1,7 @@
 """Scoring predictions against a cached data set."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import pandas as pd
 import torch
@@ -15,6 +15,7 @@ from depthtrials.training.hardware import Hardware
 from depthtrials.training.inputs import Inputs
 
 BATCH = 16
+Predict = Callable[[Tensor], Tensor]  # frame numbers, to (B, 1, h, w)
 
 
 class Truth:
@@ -24,13 +25,12 @@ class Truth:
         self.cached, self.depth_range, self.hardware = cached, depth_range, hardware
         self.depths = hardware.hold(cached.depths)
 
-    @torch.no_grad()
-    def score(self, predict: Callable[[Tensor], Tensor], names: Sequence[str]) -> pd.DataFrame:
-        """`predict` takes frame numbers and gives (B, 1, h, w). The result has a row per image."""
+    def pairs(self, predict: Predict) -> Iterator[tuple[Tensor, Tensor]]:
+        """Prediction and truth for all frames in order, in batches of one shape."""
         records, offsets, device = self.cached.records, self.cached.offsets, self.hardware.device
         # A GPU wants few large operations; on a CPU, one map at a time stays in the cache.
         together = BATCH if self.hardware.is_cuda else 1
-        rows, finite = [], []
+        finite = []
         for first in range(0, len(records), BATCH):
             frames = range(first, min(first + BATCH, len(records)))
             predictions = predict(torch.arange(frames.start, frames.stop, device=device))
@@ -41,26 +41,26 @@ class Truth:
                 numbers = list(alike)
                 start, stop = numbers[0], numbers[-1] + 1
                 truth = self.depths[offsets[start] : offsets[stop]].to(device).view(-1, 1, *shape)
-                predicted = predictions[start - first : stop - first]
-                rows.append(metrics.measure(predicted, truth, names, self.depth_range))
+                yield predictions[start - first : stop - first], truth
         if not torch.stack(finite).all():
             raise DivergenceError("a prediction is not finite")
-        table = pd.DataFrame(torch.cat(rows).double().cpu().numpy(), columns=list(names))
-        table.insert(0, "image", [record.name for record in records])
-        table.insert(1, "group", [record.group for record in records])
-        return table[[record.valid > 0 for record in records]]
 
-    def score_network(
-        self, network: DepthNetwork, inputs: Inputs, names: Sequence[str] = metrics.NAMES
-    ) -> pd.DataFrame:
+    @torch.no_grad()
+    def score(self, predict: Predict, names: Sequence[str] = metrics.NAMES) -> pd.DataFrame:
+        """A row per image."""
+        rows = [metrics.measure(*pair, names, self.depth_range) for pair in self.pairs(predict)]
+        table = pd.DataFrame(torch.cat(rows).double().cpu().numpy(), columns=list(names))
+        return table[[record.valid > 0 for record in self.cached.records]]
+
+    def predictor(self, network: DepthNetwork, inputs: Inputs) -> Predict:
         def predict(frames: Tensor) -> Tensor:
             with self.hardware.autocast():
                 return inputs.predict(network, inputs.fetch(frames))
 
         network.eval()
-        return self.score(predict, names)
+        return predict
 
     def score_map(self, depth: Tensor) -> pd.DataFrame:
         """The scores of predicting one (h, w) map whatever the picture."""
         depth = depth.to(self.hardware.device)
-        return self.score(lambda frames: depth.expand(len(frames), 1, -1, -1), metrics.NAMES)
+        return self.score(lambda frames: depth.expand(len(frames), 1, -1, -1))

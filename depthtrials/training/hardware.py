@@ -1,5 +1,6 @@
 """The device that trains, and how to use it well."""
 
+import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -28,6 +29,11 @@ class Hardware:
     @property
     def is_cuda(self) -> bool:
         return self.device.type == "cuda"
+
+    def __str__(self) -> str:
+        cpu = f"{platform.machine()} CPU with {torch.get_num_threads()} threads"
+        name = torch.cuda.get_device_name(self.device) if self.is_cuda else cpu
+        return f"{name}, in {str(self.dtype).removeprefix('torch.')}"
 
     def autocast(self) -> AbstractContextManager[object]:
         mixed = self.dtype != torch.float32

@@ -1,0 +1,170 @@
+"""The losses on one condition, test set and metric, and the verdicts between them."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from depthtrials.reports import significance
+from depthtrials.reports.significance import Difference, Scenes
+
+BETTER, WORSE, EQUIVALENT, UNDECIDED = "better", "worse", "equivalent", "undecided"
+LEVEL = 0.05
+EXTENDED_LEVEL = 0.01  # adding seeds until a verdict appears would otherwise give too many
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    mean: float = math.nan  # of the seeds' means, like `sd`
+    sd: float = math.nan
+    count: int = 0
+    seeds: tuple[str, ...] = ()
+    scores: np.ndarray | None = None  # (seeds, images); summaries have none
+    search_sd: float = math.nan
+    obstacle: str = ""  # why it cannot be tested
+
+
+@dataclass(frozen=True)
+class Comparison:
+    loss: str
+    baseline: str
+    difference: float = math.nan
+    test: Difference | None = None
+    p_adjusted: float = 1.0
+    verdict: str = UNDECIDED
+    note: str = ""  # why there is no test, or what it does not cover
+    advice: str = ""  # what would decide it
+
+    @property
+    def p(self) -> float:
+        return self.test.p if self.test else math.nan
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.test.interval() if self.test else (math.nan, math.nan)
+
+
+@dataclass(frozen=True)
+class Rules:
+    baseline: str
+    margin: float = 0.02
+    level: float = LEVEL
+    trials: int | None = None  # of a study's own search; outside scores have no study file
+
+
+@dataclass(frozen=True)
+class Contest:
+    condition: str
+    test_set: str
+    metric: str
+    direction: int  # +1 if higher is better, else −1
+    contenders: dict[str, Contender]  # the baseline first
+    scenes: Scenes | None
+    rules: Rules
+
+    @property
+    def baseline(self) -> Contender:
+        return self.contenders[self.rules.baseline]
+
+    @property
+    def covers_search(self) -> bool:
+        return any(not math.isnan(each.search_sd) for each in self.contenders.values())
+
+    @cached_property
+    def ranking(self) -> list[Contender]:
+        """Those that can be ranked, best mean first."""
+        ranked = [each for each in self.contenders.values() if not each.obstacle]
+        return sorted(ranked, key=lambda each: -self.direction * each.mean)
+
+    @cached_property
+    def against_baseline(self) -> list[Comparison]:
+        others = [each for each in self.contenders.values() if each is not self.baseline]
+        family = self._family((each, self.baseline) for each in others)
+        return [replace(each, advice=self._advice(each, len(family))) for each in family]
+
+    @cached_property
+    def all_pairs(self) -> dict[tuple[str, str], Comparison]:
+        """Each pair once, corrected over all pairs."""
+        pairs = itertools.combinations(self.contenders.values(), 2)
+        family = self._family((later, earlier) for earlier, later in pairs)
+        return {(each.loss, each.baseline): each for each in family}
+
+    def between(self, loss: str, other: str) -> Comparison:
+        if (loss, other) in self.all_pairs:
+            return self.all_pairs[loss, other]
+        turned = self.all_pairs[other, loss]
+        verdict = {BETTER: WORSE, WORSE: BETTER}.get(turned.verdict, turned.verdict)
+        return Comparison(loss, other, -turned.difference, None, turned.p_adjusted, verdict)
+
+    @cached_property
+    def leaders(self) -> list[str]:
+        """The best, and those that cannot be told from it."""
+        names = [each.name for each in self.ranking]
+        return names[:1] + [n for n in names[1:] if self.between(n, names[0]).verdict != WORSE]
+
+    def _family(self, pairs: Iterable[tuple[Contender, Contender]]) -> list[Comparison]:
+        family = [self._test(*pair) for pair in pairs]
+        # One that cannot be tested counts with p = 1.
+        adjusted = significance.holm(np.nan_to_num([each.p for each in family], nan=1.0))
+        for index, (each, p) in enumerate(zip(family, adjusted.tolist(), strict=True)):
+            real = BETTER if self.direction * each.difference > 0 else WORSE
+            verdict = real if p < self.rules.level else each.verdict
+            family[index] = replace(each, p_adjusted=p, verdict=verdict)
+        return family
+
+    def _test(self, loss: Contender, base: Contender) -> Comparison:
+        """With the verdict that it keeps unless its adjusted p is small enough."""
+        names, difference = (loss.name, base.name), loss.mean - base.mean
+        if obstacle := loss.obstacle or base.obstacle:
+            return Comparison(*names, note=obstacle)
+        if min(loss.count, base.count) < 2:
+            return Comparison(*names, difference, note="one seed cannot show how much runs vary")
+        if self.scenes is None or loss.scores is None or base.scores is None:
+            samples = [(each.sd**2, each.count) for each in (loss, base)]
+            test = Difference(difference, *significance.welch(*samples))
+        else:
+            paired = loss.seeds == base.seeds
+            test = significance.difference(loss.scores, base.scores, self.scenes, paired)
+        luck = np.square([loss.search_sd, base.search_sd])
+        test = replace(test, search_variance=float(np.nansum(luck)))
+        if math.isnan(test.p):
+            return Comparison(*names, difference, note="the scores show no variance to judge by")
+        limits = {
+            "scenes are not covered": self.scenes is None,
+            "holds for this scene only": self.scenes is not None and len(self.scenes) == 1,
+            "covers these configurations, not their tuning": np.isnan(luck).any(),
+        }
+        within = max(map(abs, test.interval(0.90))) <= self.rules.margin * abs(base.mean)
+        return Comparison(
+            *names,
+            test.mean,
+            test,
+            verdict=EQUIVALENT if within else UNDECIDED,
+            note="; ".join(limit for limit, applies in limits.items() if applies),
+        )
+
+    def _advice(self, comparison: Comparison, family: int) -> str:
+        pair = [self.contenders[comparison.loss], self.baseline]
+        if comparison.verdict != UNDECIDED or any(each.obstacle for each in pair):
+            return ""
+        test, seeds, trials = comparison.test, min(each.count for each in pair), self.rules.trials
+
+        def change(advice: str, line: str) -> str:
+            return f"{advice} ({line})" if trials else advice
+
+        if test is None:
+            return change("needs more seeds", "set seeds = 3 under [search]") if seeds < 2 else ""
+        if needed := significance.seeds_needed(test, seeds, EXTENDED_LEVEL / family):
+            return change(
+                f"{needed} seeds should decide it", f"set seeds = {needed} under [search]"
+            )
+        left_by_seeds = test.seed_variance * seeds / significance.MOST_SEEDS
+        if left_by_seeds >= max(test.scene_variance, test.search_variance):
+            return f"the difference is too small for {significance.MOST_SEEDS} seeds to find"
+        if test.search_variance > test.scene_variance:
+            return change("needs more trials", f"set trials = {2 * (trials or 0)} under [search]")
+        return change("needs more test scenes", "add a larger set as [data.test.NAME]")

@@ -1,0 +1,70 @@
+"""The same verdicts from anyone's scores."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import pandas as pd
+
+from depthtrials.common.directions import HIGHER, LOWER
+from depthtrials.common.errors import InputError, some_of
+from depthtrials.reports.analysis import analyse
+from depthtrials.reports.contest import LEVEL, Rules
+from depthtrials.reports.reading import read_tables
+from depthtrials.reports.results import Results
+
+Names = str | Sequence[str] | None
+Table: TypeAlias = pd.DataFrame | str | Path | Sequence[Path]
+
+
+def compare(
+    scores: Table,
+    baseline: str,
+    metric: Names = None,
+    search_luck: Table | None = None,
+    *,
+    higher_is_better: Names = None,
+    lower_is_better: Names = None,
+    margin: float = 0.02,
+    level: float = LEVEL,
+    out: str | Path | None = None,
+    show: Callable[[Results], None] | None = None,
+) -> pd.DataFrame:
+    """Each loss against the baseline, as in comparisons.csv.
+
+    `scores` is a data frame or CSV files, with the columns `loss`, `seed`, `image` and a metric; or
+    summaries, with `loss`, `metric`, `mean`, `sd` and `seeds`. Without `metric`, every one of known
+    direction is compared. With `out`, the whole report is written to that folder.
+    """
+    if not (0 <= margin < 1 and 0 < level < 1):
+        raise InputError("margin and level are shares: write 0.02 for 2%.")
+    higher, lower = _names(higher_is_better), _names(lower_is_better)
+    if both := set(higher) & set(lower):
+        raise InputError(f"{some_of(both)} cannot be better both higher and lower. Choose one.")
+    analysis = analyse(
+        _table(scores),
+        Rules(baseline, margin, level),
+        _names(metric),
+        None if search_luck is None else _table(search_luck),
+        dict.fromkeys(higher, HIGHER) | dict.fromkeys(lower, LOWER),
+    )
+    results = Results(some_of((path.stem for path in _paths(scores)), 3), analysis)
+    if out is not None:
+        results.write(Path(out), keep=[*_paths(scores), *_paths(search_luck)])
+    if show:
+        show(results)
+    return results.comparisons
+
+
+def _names(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or [])
+
+
+def _paths(table: Table | None) -> list[Path]:
+    if table is None or isinstance(table, pd.DataFrame):
+        return []
+    return [Path(table)] if isinstance(table, str | Path) else list(map(Path, table))
+
+
+def _table(table: Table) -> pd.DataFrame:
+    return table if isinstance(table, pd.DataFrame) else read_tables(_paths(table))

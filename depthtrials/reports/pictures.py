@@ -1,0 +1,84 @@
+"""Where each loss errs: by true distance, and in pictures of a few test frames."""
+
+import base64
+import io
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+from plotly.colors import hex_to_rgb, sequential
+
+from depthtrials.common.records import Arrays, Records
+from depthtrials.reports import charts
+from depthtrials.reports.analysis import Place
+from depthtrials.reports.charts import Figure
+
+DEPTH_COLOURS, ERROR_COLOURS = sequential.Viridis[::-1], sequential.Inferno
+HOLE = (225, 229, 234)
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """Pictures as data URLs, one for each of the frames."""
+
+    names: list[str]
+    images: list[str]
+    truths: list[str]
+    losses: dict[str, tuple[list[str], list[str]]]  # depth, error
+    scales: list[tuple[str, float, float, list[str]]]  # name, ends and colours
+
+
+def _details(records: Records, place: Place) -> dict[str, list[Arrays]]:
+    return {key[2]: runs for key, runs in records.details.items() if key[:2] == place and runs}
+
+
+def error_by_distance(records: Records, place: Place, colours: dict[str, str]) -> Figure | None:
+    edges = records.previews[place[1]]["edges"]
+    centres = (edges[:-1] + edges[1:]) / 2
+    traces = [
+        charts.line(loss, colours[loss], centres, np.mean([run["errors"] for run in runs], axis=0))
+        for loss, runs in _details(records, place).items()
+    ]
+    y = charts.axis("mean absolute error (m)", rangemode="tozero")
+    x = charts.axis("true depth (m)")
+    return charts.figure(traces, x, y, showlegend=True) if traces else None
+
+
+def gallery(records: Records, place: Place) -> Gallery | None:
+    """Each loss's first final run, with one scale for all depths and one for all errors."""
+    preview = records.previews[place[1]]
+    truth = np.where(preview["depths"] > 0, preview["depths"], np.nan)
+    depths = {
+        loss: runs[0]["depths"].astype(float) for loss, runs in _details(records, place).items()
+    }
+    if not depths:
+        return None
+    errors = {loss: np.abs(depth - truth) for loss, depth in depths.items()}
+    near, far = np.nanquantile(truth, [0.01, 0.99]).tolist()
+    largest = float(np.nanquantile(list(errors.values()), 0.98))
+    return Gallery(
+        names=preview["names"].tolist(),
+        images=[_url(image) for image in preview["images"]],
+        truths=_painted(truth, near, far, DEPTH_COLOURS),
+        losses={
+            loss: (
+                _painted(depths[loss], near, far, DEPTH_COLOURS),
+                _painted(errors[loss], 0, largest, ERROR_COLOURS),
+            )
+            for loss in depths
+        },
+        scales=[("depth", near, far, DEPTH_COLOURS), ("error", 0, largest, ERROR_COLOURS)],
+    )
+
+
+def _painted(maps: np.ndarray, low: float, high: float, colours: list[str]) -> list[str]:
+    stops = np.linspace(low, high, len(colours))
+    channels = np.array(list(map(hex_to_rgb, colours))).T
+    pixels = np.stack([np.interp(maps, stops, channel) for channel in channels], axis=-1)
+    pixels[np.isnan(maps)] = HOLE
+    return [_url(picture.astype(np.uint8)) for picture in pixels]
+
+
+def _url(pixels: np.ndarray) -> str:
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=80)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

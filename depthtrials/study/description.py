@@ -1,0 +1,44 @@
+"""What a report must say of how a study was run."""
+
+import platform
+from importlib.metadata import version
+from typing import Any
+
+from depthtrials.study import recipe
+from depthtrials.study.datasets import DataSet
+from depthtrials.study.decisive import decisive, differences, shown
+from depthtrials.study.settings import Settings
+from depthtrials.training.hardware import Hardware
+
+
+def description(settings: Settings, datasets: dict[str, DataSet]) -> dict[str, Any]:
+    return {
+        "data": {key: dataset.facts() for key, dataset in datasets.items()},
+        "departures": _departures(settings),
+    }
+
+
+def environment(hardware: Hardware) -> dict[str, str]:
+    packages = [f"{name} {version(name)}" for name in ("depthtrials", "torch", "timm", "optuna")]
+    return {
+        "hardware": str(hardware),
+        "versions": ", ".join([*packages, f"Python {platform.python_version()}"]),
+    }
+
+
+def _departures(settings: Settings) -> list[str]:
+    """Each setting that is not its recipe's. The data, losses and conditions are the question."""
+    given = settings.model_dump(include={"name", "recipe", "losses", "data", "conditions"})
+    for source in [
+        given["data"]["train"],
+        given["data"]["validation"],
+        *given["data"]["test"].values(),
+    ]:
+        for key in source.keys() - {"kind", "path", "unit", "count", "seed"}:
+            del source[key]
+    usual = Settings.parse(recipe.defaults(settings.recipe) | given)
+    defaults, chosen = (decisive(s, s.plan) | {"margin": s.margin} for s in (usual, settings))
+    return [
+        f"{'.'.join(keys)} = {shown(value)} (default: {shown(default)})"
+        for keys, default, value in differences(defaults, chosen)
+    ]
