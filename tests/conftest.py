@@ -34,13 +34,27 @@ def real_data():
     return Path(os.environ["DEPTHTRIALS_TEST_DATA"])
 
 
+def program(name, *elsewhere):
+    """Its path. Without it the test is skipped, though never in CI."""
+    if not (found := shutil.which(name) or next(iter(elsewhere), None)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return Path(found)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    path = program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
 @pytest.fixture(scope="session")
 def postgres_server():
     """A PostgreSQL of the tests' own, on loopback, far from UTC and with a password."""
-    found = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))]
-    if not any(found):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
-    programs = Path(next(filter(None, found))).resolve().parent
+    debians = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    programs = program("initdb", *debians).resolve().parent
     user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -49,8 +63,8 @@ def postgres_server():
         if user:
             shutil.chown(home, user)
 
-        def call(program, *arguments):
-            command = [programs / program, "-D", "data", *arguments]
+        def call(name, *arguments):
+            command = [programs / name, "-D", "data", *arguments]
             subprocess.run(command, check=True, cwd=home, user=user, stdout=subprocess.DEVNULL)
 
         call(

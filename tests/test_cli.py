@@ -31,6 +31,7 @@ def test_an_interrupted_study_reports_what_it_has_and_resumes(tmp_path):
     assert process.returncode == 1
     assert "5 of 8 runs, about" in cli("status", out).stdout
     assert "l1 has no scores: it is not finished" in cli("report", out).stdout
+    assert "l1 (clean): 1 of 2 trials" in (out / "report/index.html").read_text()
 
     resumed = cli("run", study)
     assert (resumed.returncode, "3 of 8 runs to train" in resumed.stderr) == (0, True)
@@ -69,7 +70,8 @@ def test_a_password_comes_from_the_environment_and_is_never_stored(tmp_path, pos
 
 
 def test_reading_a_study_does_not_import_torch():
-    code = "import sys, depthtrials.api, depthtrials.cli.display; print('torch' in sys.modules)"
+    modules = "depthtrials.api, depthtrials.cli.display, depthtrials.reports.page"
+    code = f"import sys, {modules}; depthtrials.compare; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 

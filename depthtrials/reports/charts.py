@@ -45,7 +45,7 @@ def axis(title: str = "", **options: Any) -> dict[str, Any]:
 def categories(names: Sequence[str], **options: Any) -> dict[str, Any]:
     """An axis on which position n is labelled with the n-th name."""
     ticks = {"tickvals": list(range(len(names))), "ticktext": list(map(text, names))}
-    return axis(**{"range": [-0.5, len(names) - 0.5]} | ticks | options)
+    return {"range": [-0.5, len(names) - 0.5]} | axis(**options) | ticks
 
 
 def figure(traces: list[dict], x: dict, y: dict, height: int = 320, **layout: Any) -> Figure:
