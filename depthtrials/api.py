@@ -1,10 +1,11 @@
 """Where a study meets its report."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from depthtrials.common.errors import InputError, UnfinishedError, some_of
+from depthtrials.common.errors import UnfinishedError, some_of
 from depthtrials.common.progress import Progress, silent
 from depthtrials.reports.analysis import analyse
 from depthtrials.reports.contest import EXTENDED_LEVEL, LEVEL, Rules
@@ -12,9 +13,11 @@ from depthtrials.reports.luck import search_luck
 from depthtrials.reports.results import Results
 from depthtrials.study.folder import Folder
 from depthtrials.study.records import read_records
+from depthtrials.study.status import read_status
 from depthtrials.study.storage import Storage
 
 Location = str | os.PathLike[str]
+WORKERS_WAIT = 60  # seconds, for a database that is still starting
 
 
 def run(
@@ -22,29 +25,61 @@ def run(
     out: Location | None = None,
     *,
     storage: str | None = None,
-    workers: int = 1,
+    workers: int | None = None,
     device: str | None = None,
     progress: Progress = silent,
 ) -> Results:
     """Searches, retrains, tests and writes the report. The same call resumes.
 
-    `out` defaults to runs/NAME beside the study file. `workers=0` only registers the study.
-    Raises `InputError` before any training, and `UnfinishedError` if a run failed.
+    `out` defaults to runs/NAME beside the study file. `workers` is the number of processes to
+    start, and 0 only registers the study. By default there is one per GPU; on a single device,
+    this process trains. Raises `InputError` before any training, and `UnfinishedError` if a run
+    failed.
     """
-    if workers not in (0, 1):
-        raise InputError("workers must be 0 or 1. For more, start the same run several times.")
     from depthtrials.study.launch import launch  # imports torch, which `load` does not need
 
     folder = launch(Path(study), Path(out) if out else None, storage, workers, device, progress)
+    return _conclude(folder, storage)
+
+
+def work(
+    folder: Location,
+    *,
+    storage: str | None = None,
+    device: str | None = None,
+    moved: Mapping[Path, Path] | None = None,
+    progress: Progress = silent,
+    concludes: bool = True,
+) -> Results | None:
+    """Joins a registered study until nothing is left. `moved` maps its paths to this machine's.
+
+    The worker that ends the last slot writes the report, and returns the results.
+    """
+    with Storage(Folder.open(Path(folder), storage), WORKERS_WAIT) as opened:
+        from depthtrials.study.joining import join
+
+        was_last = join(opened, device, moved or {}, progress)
+        failures = list(map(str, read_status(opened).failures))
+    if concludes and was_last:
+        return _conclude(Path(folder), storage)
+    _refuse_failures(failures if concludes else [])
+    return None
+
+
+def _conclude(folder: Path, storage: str | None) -> Results:
     results = load(folder, storage=storage)
     results.write(folder / "report")
-    if results.records and results.records.failures:
-        failures = some_of(results.records.failures, separator="\n  ")
-        raise UnfinishedError(
-            f"The study is not finished, because these failed:\n  {failures}\n"
-            "Remove the cause and run it again: only what is missing is trained."
-        )
+    _refuse_failures(results.records.failures if results.records else [])
     return results
+
+
+def _refuse_failures(failures: list[str]) -> None:
+    if failures:
+        listing = some_of(failures, separator="\n  ")
+        raise UnfinishedError(
+            f"The study is not finished, because these failed:\n  {listing}\n"
+            "Remove the cause and give the `run` command again: only what is missing is trained."
+        )
 
 
 def load(folder: Location, *, storage: str | None = None) -> Results:

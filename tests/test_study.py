@@ -272,10 +272,10 @@ class TestRunsThatGoWrong:
         assert not results.unfinished
 
     def test_a_diverged_seed_leaves_its_loss_undecided(self, tmp_path, monkeypatch):
-        def unlucky(bench, task, run, on_epoch):
+        def unlucky(bench, task, run, *rest):
             if (run.loss, run.seed) == ("l1", 2):
-                return loop.Trained([], 0.0, divergence="the loss is not finite")
-            return loop.train(bench, task, run, on_epoch)
+                return loop.Trained([], 0.0, 0.0, divergence="the loss is not finite")
+            return loop.train(bench, task, run, *rest)
 
         monkeypatch.setattr(workshop, "train", unlucky)
         results = run(tmp_path, {"search.seeds": 3})
@@ -283,14 +283,14 @@ class TestRunsThatGoWrong:
         assert "a final run of l1 diverged" in text_of(results)
 
     def test_an_error_is_not_a_result_and_is_tried_again(self, tmp_path, monkeypatch):
-        def failing(bench, task, run, on_epoch):
+        def failing(bench, task, run, *rest):
             if run.loss == "l1":
                 raise torch.OutOfMemoryError("out of memory")
-            return loop.train(bench, task, run, on_epoch)
+            return loop.train(bench, task, run, *rest)
 
         with monkeypatch.context() as patch:
             patch.setattr(workshop, "train", failing)
-            with pytest.raises(UnfinishedError, match=r"l1 \(clean\), trial 0: OutOfMemoryError"):
+            with pytest.raises(UnfinishedError, match=r"l1 \(clean\), trial 0: Out of memory"):
                 run(tmp_path)
         states = pd.read_csv(tmp_path / "out/report/trials.csv")["state"]
         assert list(states) == ["complete"] * 4 + ["failed"] * 2

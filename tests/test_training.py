@@ -14,7 +14,7 @@ from depthtrials.study.datasets import TRAIN, VALIDATION
 from depthtrials.study.folder import Folder
 from depthtrials.study.settings import read_settings
 from depthtrials.study.workshop import Workshop
-from depthtrials.training import graphs, loop
+from depthtrials.training import checkpoints, graphs, loop
 from depthtrials.training.inputs import Images
 from depthtrials.training.optimiser import KINDS, OptimiserParameters
 from depthtrials.training.settings import Condition, Run
@@ -34,15 +34,25 @@ class Trainer:
         settings = read_settings(study_file(folder, changes))
         self.shop = shop = Workshop(settings, Folder.open(folder, new=True), device, silent)
         shop.prepare()
+        self.folder = folder
         self.task = loop.Task(shop.datasets[TRAIN].frames, shop.inputs[TRAIN], "rms", self.validate)
 
     def validate(self, network):
         truth, inputs = self.shop.truths[VALIDATION], self.shop.inputs[VALIDATION]
         return truth.score(truth.predictor(network, inputs))["rms"].mean()
 
-    def __call__(self, loss="l1", seed=1, condition=None, **parameters):
+    def __call__(self, loss="l1", seed=1, condition=None, stop=None, **parameters):
+        """With `stop`, the run is interrupted after that epoch, and the next call goes on."""
+
+        def on_epoch(curve):
+            self.epochs.append(len(curve))
+            if len(curve) == stop:
+                raise KeyboardInterrupt
+
+        self.epochs, checkpoint = [], checkpoints.Checkpoint(self.folder / "checkpoint")
+        checkpoint.due = 0 if stop else math.inf
         run = Run(loss, {"learning_rate": 0.01} | parameters, condition or Condition(), seed)
-        return loop.train(self.shop.bench, self.task, run, lambda epoch, value: None)
+        return loop.train(self.shop.bench, self.task, run, on_epoch, checkpoint)
 
 
 @recipes
@@ -163,6 +173,31 @@ def test_divergence_is_a_result(tmp_path, device):
     assert trained.network is None
     assert "not finite" in trained.divergence
     assert all(map(math.isfinite, trained.curve))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "recipe", [{}, PAPER, PAPER | {"model.train_encoder": "all", "training.precision": "float16"}]
+)
+def test_a_resumed_run_ends_exactly_as_an_unbroken_one(tmp_path, monkeypatch, device, recipe, kind):
+    monkeypatch.setattr(checkpoints, "LONGEST_UNSAVED", 0)
+    train = Trainer(tmp_path, device, recipe | {"training.epochs": 6})
+    options = {"optimizer": kind, "condition": Condition(noise=Gaussian())}
+    unbroken = train(**options)
+    with pytest.raises(KeyboardInterrupt):
+        train(stop=3, **options)
+    resumed = train(**options)
+    assert train.epochs == [4, 5, 6]
+    assert (resumed.curve, resumed.best_epoch) == (unbroken.curve, unbroken.best_epoch)
+    weights = [each.network.state_dict() for each in (resumed, unbroken)]
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_a_damaged_checkpoint_is_ignored(tmp_path):
+    train = Trainer(tmp_path, "cpu")
+    expected = train().curve
+    (tmp_path / "checkpoint").write_bytes(bytes(100))
+    assert train().curve == expected
 
 
 @needs_gpu

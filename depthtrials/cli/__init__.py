@@ -9,7 +9,10 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import depthtrials
-from depthtrials.common.errors import InputError, UnfinishedError
+from depthtrials.cli import workers
+from depthtrials.cli.options import Device, StorageUrl, StudyFolder
+from depthtrials.common.errors import InputError, UnfinishedError, cause_of
+from depthtrials.common.signals import interrupt_on_signals
 
 app = typer.Typer(
     help="Which loss should I train my depth network with, and is the difference real?",
@@ -18,12 +21,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, a password among them
     rich_markup_mode=None,
 )
-
-StudyFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The study's output folder.")]
-Device = Annotated[
-    str | None,
-    typer.Option(metavar="D", help="cpu, cuda or cuda:N. Default: a GPU if there is one."),
-]
 
 
 @app.command()
@@ -55,50 +52,37 @@ def run(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Default: runs/NAME beside the study file.")
     ] = None,
-    storage: Annotated[
-        str | None,
-        typer.Option(
-            metavar="URL",
-            help="postgresql://USER@HOST/DATABASE. Default: DEPTHTRIALS_STORAGE or DIR/study.db.",
-        ),
+    storage: StorageUrl = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Default: one per GPU. 0 only registers the study."),
     ] = None,
-    workers: Annotated[int, typer.Option(metavar="N", help="0 only registers the study.")] = 1,
     device: Device = None,
 ) -> None:
     """Search, retrain, test and report. The same command resumes."""
     from depthtrials.cli import display
-    from depthtrials.study.folder import parse_url, without_password
 
-    if storage and without_password(url := parse_url(storage)) != url:
-        raise InputError(
-            "Other users can read a password on the command line. "
-            "Put the URL in DEPTHTRIALS_STORAGE, or the password in PGPASSWORD or ~/.pgpass."
-        )
     with display.progress() as progress:
         results = depthtrials.run(
             study, out, storage=storage, workers=workers, device=device, progress=progress
         )
-    display.show_results(results, results.folder / "report")
+    if workers == 0 and results.unfinished:
+        folder = shlex.quote(str(results.folder))
+        print(f"Registered. Start workers with `depthtrials worker {folder}`, or with `submit`.")
+    else:
+        display.show_results(results, results.folder / "report")
+
+
+for command in (workers.worker, workers.submit, workers.status, workers.dashboard):
+    app.command()(command)
 
 
 @app.command()
-def status(folder: StudyFolder) -> None:
-    """Show progress per loss, failures and the time left."""
-    from depthtrials.cli import display
-    from depthtrials.study.folder import Folder
-    from depthtrials.study.status import read_status
-    from depthtrials.study.storage import Storage
-
-    with Storage(Folder.open(folder)) as storage:
-        display.show_status(read_status(storage))
-
-
-@app.command()
-def report(folder: StudyFolder) -> None:
+def report(folder: StudyFolder, storage: StorageUrl = None) -> None:
     """Write the report from what is stored, also for an unfinished study."""
     from depthtrials.cli import display
 
-    results = depthtrials.load(folder)
+    results = depthtrials.load(folder, storage=storage)
     results.write(folder / "report")
     display.show_results(results, results.folder / "report")
 
@@ -145,14 +129,15 @@ def compare(
 
 
 def main() -> None:
-    # As Ctrl-C does, so that a scheduler's stop also gives the running slot back.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on_signals()
     try:
         app(prog_name="depthtrials")
     except InputError as error:
         _stop(error, 2)
-    except (UnfinishedError, OSError) as error:
+    except UnfinishedError as error:
         _stop(error, 1)
+    except (OSError, MemoryError) as error:
+        _stop(cause_of(error), 1)
     except SystemExit as exit:
         if exit.code == 128 + signal.SIGINT:
             _stop("Interrupted. The same command resumes.", 1)

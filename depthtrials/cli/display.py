@@ -26,7 +26,7 @@ class _AboveTheBar(logging.Handler):
 
 
 @contextmanager
-def progress() -> Iterator[Progress]:
+def progress(quiet: bool = False) -> Iterator[Progress]:
     """Shows the study's log and one bar; in a log file, a line names each job instead."""
     log = logging.getLogger("depthtrials")
     log.setLevel(logging.INFO)
@@ -48,7 +48,7 @@ def progress() -> Iterator[Progress]:
             for task in bar.task_ids:
                 bar.remove_task(task)
             bar.add_task(job, completed=int(done))
-            if bar.disable:
+            if bar.disable and not quiet:
                 log.info("%s (%d)", job, total)
         bar.update(bar.task_ids[0], completed=done, total=total)
 
@@ -67,21 +67,26 @@ def show_status(status: "Status") -> None:
     state = "finished" if status.finished else "not finished"
     if status.seconds_left:
         state = f"about {duration(status.seconds_left)} left"
-    out.print(f"{status.plan.name}: {done} of {planned} runs, {state}\n", style="bold")
-    best = f"best validation {status.plan.metric}"
+    out.print(f"{status.name}: {done} of {planned} runs, {state}\n", style="bold")
+    best = f"best validation {status.metric}"
     rows = [
         [
-            *arm.arm,
-            *("{}/{}".format(*count) for count in (arm.trials, arm.finals)),
+            arm.condition,
+            arm.loss,
+            *("{}/{}".format(*count) for count in (arm.trials, arm.seeds)),
             str(arm.diverged),
             "" if arm.best is None else f"{arm.best:.4f}",
         ]
         for arm in status.arms
     ]
     out.print(terminal.table(["condition", "loss", "trials", "seeds", "diverged", best], rows, 2))
-    for slot in status.running:
-        out.print(f"Claimed by {slot.worker}: {slot}")
-    for slot in status.failed:
-        out.print(f"Failed: {slot}: {slot.message}", style="red")
-    if not status.finished and not status.running:
-        out.print("Nothing is running. Give the `run` command again to go on.")
+    if status.workers:
+        rows = [
+            [f"{each.host}:{each.pid}", each.device, each.slot or "idle", str(each.epochs or "")]
+            for each in status.workers
+        ]
+        out.print("", terminal.table(["worker", "device", "doing", "epochs"], rows, 3))
+    for failure in status.failures:
+        out.print(f"Failed: {failure}", style="red")
+    if not status.finished and not status.workers:
+        out.print("No worker is running. Give the `run` command again to go on.")

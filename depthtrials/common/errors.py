@@ -1,6 +1,7 @@
 """The errors that users see, and the wording that they share."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -34,6 +35,21 @@ def some_of(items: Iterable[object], limit: int = 5, separator: str = ", ") -> s
 
 def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def is_disk_full(error: BaseException) -> bool:
+    # By its text, which is all that SQLite's, PostgreSQL's and the system's errors share.
+    return bool(re.search("No space left|disk is full|quota exceeded", str(error)))
+
+
+def cause_of(error: BaseException) -> str:
+    """An unforeseen error in one line, with the remedy where it is a known one."""
+    detail = f"{type(error).__name__}: {first_line(error)}"
+    if is_disk_full(error):
+        return f"The disk is full ({detail}). Make room, and give the command again."
+    if isinstance(error, MemoryError) or re.search("out of memory|allocate memory", str(error)):
+        return f"Out of memory ({detail[:100]}). Use fewer workers, or a smaller batch_size."
+    return detail
 
 
 @contextmanager

@@ -2,27 +2,39 @@
 
 import hashlib
 import json
+import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-
-def scratch_beside(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{uuid.uuid4().hex}.partial")
+from filelock import FileLock
 
 
 @contextmanager
-def atomically(path: Path) -> Iterator[Path]:
-    """Yields a path for a file or folder, which becomes `path` only once it is whole."""
-    scratch = scratch_beside(path)
+def atomically(path: Path, tag: str = "") -> Iterator[Path]:
+    """Yields a path for a file or folder, which becomes `path` once it is whole and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{tag or uuid.uuid4().hex}.partial")
     try:
+        remove(scratch)
         yield scratch
+        for file in scratch.iterdir() if scratch.is_dir() else [scratch]:
+            with file.open("r+b") as written:
+                os.fsync(written)
         scratch.replace(path)
     finally:
         remove(scratch)
+
+
+def build_once(path: Path, build: Callable[[Path], object]) -> None:
+    """Of all the processes that find `path` missing, one builds it while the others wait."""
+    if not path.exists():
+        with FileLock(path.with_name(f".{path.name}.lock")):
+            if not path.exists():
+                with atomically(path, tag=path.name) as scratch:  # clears a killed builder's
+                    build(scratch)
 
 
 def remove(path: Path) -> None:

@@ -2,16 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
 
 from depthtrials.common.errors import InputError, some_of
-from depthtrials.common.files import atomically, digest
+from depthtrials.common.files import build_once, digest
 from depthtrials.common.images import Size, resize_image
 from depthtrials.common.progress import Progress, silent
 from depthtrials.data.decoding import reading
@@ -81,12 +82,17 @@ def cached(
     """With a `label_size`, depth is resized for training; without, it is cropped for scoring."""
     files = list(dict.fromkeys(path for frame in frames for path in frame.files))
     identities = [(frame.name, frame.group, frame.part) for frame in frames]
-    settings = source.model_dump(), image_size, label_size
-    folder = root / f"frames-{digest(VERSION, settings, identities, _stamps(files))}"
-    if not folder.exists():
-        with atomically(folder) as scratch:
-            scratch.mkdir()
-            _build(scratch, source, frames, files, image_size, label_size, progress)
+    contents = cache(lambda: dict(zip(files, _in_parallel(_content, files), strict=True)))
+    # Named by content, so that copies on several machines share one cache. The stamp spares
+    # reading files that have not been touched.
+    stamp = root / f"stamp-{digest(_stamps(files))}"
+    build_once(stamp, lambda path: path.write_text(digest(list(contents().values()))))
+    settings = source.model_dump(exclude={"path"}), image_size, label_size
+    folder = root / f"frames-{digest(VERSION, settings, identities, stamp.read_text())}"
+    build_once(
+        folder,
+        lambda path: _build(path, source, frames, contents(), image_size, label_size, progress),
+    )
     return Cached(folder, image_size)
 
 
@@ -108,15 +114,11 @@ def _build(
     folder: Path,
     source: Source,
     frames: Sequence[Frame],
-    files: list[Path],
+    contents: dict[Path, str],
     image_size: Size,
     label_size: Size | None,
     progress: Progress,
 ) -> None:
-    # Decoders release the GIL, and threads need neither start-up time nor copies of the pixels.
-    parallel = Parallel(n_jobs=-1, prefer="threads", return_as="generator")
-    contents = dict(zip(files, parallel(map(delayed(_content), files)), strict=True))
-
     def decode(frame: Frame) -> tuple[Record, np.ndarray, np.ndarray] | InputError:
         try:
             sample = frame.read()
@@ -150,8 +152,9 @@ def _build(
         return record, resize_image(sample.image, image_size), depth
 
     records, problems = [], []
+    folder.mkdir()
     with (folder / "images").open("wb") as images, (folder / "depths").open("wb") as depths:
-        for done, result in enumerate(parallel(map(delayed(decode), frames)), start=1):
+        for done, result in enumerate(_in_parallel(decode, frames), start=1):
             if isinstance(result, InputError):
                 problems.append(result)
                 continue
@@ -162,6 +165,12 @@ def _build(
             progress("Reading", done, len(frames))
     _refuse(problems)
     (folder / "frames.json").write_text(json.dumps(records))
+
+
+def _in_parallel(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    # Decoders release the GIL, and threads need neither start-up time nor copies of the pixels.
+    parallel = Parallel(n_jobs=-1, prefer="threads", return_as="generator")
+    return parallel(map(delayed(function), items))
 
 
 def _content(path: Path) -> str:

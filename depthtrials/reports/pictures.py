@@ -6,15 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
-from plotly.colors import hex_to_rgb, sequential
 
+from depthtrials.common.painting import DEPTH_COLOURS, ERROR_COLOURS, painted
 from depthtrials.common.records import Arrays, Records
 from depthtrials.reports import charts
 from depthtrials.reports.analysis import Place
 from depthtrials.reports.charts import Figure
-
-DEPTH_COLOURS, ERROR_COLOURS = sequential.Viridis[::-1], sequential.Inferno
-HOLE = (225, 229, 234)
 
 
 @dataclass(frozen=True)
@@ -25,7 +22,7 @@ class Gallery:
     images: list[str]
     truths: list[str]
     losses: dict[str, tuple[list[str], list[str]]]  # depth, error
-    scales: list[tuple[str, float, float, list[str]]]  # name, ends and colours
+    scales: list[tuple[str, float, float, str]]  # name, ends and colours
 
 
 def _details(records: Records, place: Place) -> dict[str, list[Arrays]]:
@@ -71,12 +68,8 @@ def gallery(records: Records, place: Place) -> Gallery | None:
     )
 
 
-def _painted(maps: np.ndarray, low: float, high: float, colours: list[str]) -> list[str]:
-    stops = np.linspace(low, high, len(colours))
-    channels = np.array(list(map(hex_to_rgb, colours))).T
-    pixels = np.stack([np.interp(maps, stops, channel) for channel in channels], axis=-1)
-    pixels[np.isnan(maps)] = HOLE
-    return [_url(picture.astype(np.uint8)) for picture in pixels]
+def _painted(maps: np.ndarray, low: float, high: float, colours: str) -> list[str]:
+    return list(map(_url, painted(maps, low, high, colours)))
 
 
 def _url(pixels: np.ndarray) -> str:

@@ -15,6 +15,7 @@ def description(settings: Settings, datasets: dict[str, DataSet]) -> dict[str, A
     return {
         "data": {key: dataset.facts() for key, dataset in datasets.items()},
         "departures": _departures(settings),
+        "version": version("depthtrials"),
     }
 
 

@@ -24,6 +24,7 @@ class Folder:
     path: Path
     id: str
     url: URL  # with the password, if one was given; SQLAlchemy masks it in print
+    recorded: URL  # without; `url` may be another way to the same database, such as a tunnel
 
     @classmethod
     def open(cls, path: Path, storage: str | None = None, new: bool = False) -> Self:
@@ -34,7 +35,8 @@ class Folder:
         if not (path / MARKER).exists():
             if not new:
                 raise InputError(f"{path} holds no study. Name the folder that `run` wrote to.")
-            return cls(path, uuid.uuid4().hex, given or _local(path))
+            url = given or _local(path)
+            return cls(path, uuid.uuid4().hex, url, without_password(url))
         try:
             marker = json.loads((path / MARKER).read_text(encoding="utf-8"))
             version, study_id, recorded = int(marker["format"]), marker["id"], marker["storage"]
@@ -43,12 +45,16 @@ class Folder:
         if version > FORMAT:
             raise InputError(f"{path} was written by a newer depthtrials. Upgrade to open it.")
         url = make_url(recorded) if recorded else _local(path)
-        if given and without_password(given) != url:
-            raise InputError(
-                f"{path} is stored in {url}, not in {without_password(given)}. "
-                f"Leave out --storage and {VARIABLE}, or use another folder."
-            )
-        return cls(path, study_id, given or url)
+        folder = cls(path, study_id, given or url, url)
+        if (folder.url.drivername, folder.url.database) != (url.drivername, url.database):
+            raise folder.other_storage()
+        return folder
+
+    def other_storage(self) -> InputError:
+        return InputError(
+            f"{self.path} is stored in {self.recorded}, not in {without_password(self.url)}. "
+            f"Leave out --storage and {VARIABLE}, or use another folder."
+        )
 
     def require_unused(self) -> None:
         """A new study must not overwrite a user's files, or those of a study that was lost."""
@@ -62,7 +68,7 @@ class Folder:
     def record(self) -> None:
         # The folder's own database is not recorded by its path, so that the folder can move.
         is_local = self.url == _local(self.path)
-        storage = None if is_local else without_password(self.url).render_as_string()
+        storage = None if is_local else self.recorded.render_as_string()
         with atomically(self.path / MARKER) as scratch:
             scratch.write_text(json.dumps({"format": FORMAT, "id": self.id, "storage": storage}))
 
@@ -70,16 +76,23 @@ class Folder:
     def cache(self) -> Path:
         return self.path / "cache"
 
+    @property
+    def attempts(self) -> Path:
+        return self.path / ".attempts"
+
+    @property
+    def pictures(self) -> Path:
+        return self.path / "pictures"
+
+    def worker_lock(self, worker: str) -> Path:
+        return self.path / ".workers" / worker
+
     def model_name(self, slot: Slot) -> str:
         run = f"trial{slot.number}" if slot.phase == SEARCH else f"seed{slot.seed}"
         # The digest tells apart names that simplify alike, and a final run from its replacement.
         tag = digest(slot.arm, slot.parameters)[:6]
         name = f"{file_name(slot.condition)}-{file_name(slot.loss)}-{run}-{tag}.safetensors"
         return f"models/search/{name}" if slot.phase == SEARCH else f"models/{name}"
-
-    def remove_models(self, names: list[str]) -> None:
-        for name in names:
-            (self.path / name).unlink(missing_ok=True)
 
 
 def file_name(name: str) -> str:
@@ -100,7 +113,7 @@ def parse_url(text: str) -> URL:
 
 
 def without_password(url: URL) -> URL:
-    return url.difference_update_query(["password"])._replace(password=None)
+    return url.difference_update_query(["password", "sslpassword"])._replace(password=None)
 
 
 def _local(path: Path) -> URL:

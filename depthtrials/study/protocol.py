@@ -1,6 +1,7 @@
 """The protocol as a rule: given an arm's results so far, which slots should exist."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
@@ -35,9 +36,13 @@ class Protocol:
 
     def __init__(self, storage: Storage, session: Session, plan: Plan, arm: Arm) -> None:
         self.session, self.plan, self.arm = session, plan, arm
-        self.folder = storage.folder
-        self.slots = storage.slots(session, Slot.condition == arm.condition, Slot.loss == arm.loss)
+        self.storage, self.folder = storage, storage.folder
+        self.own = Slot.condition == arm.condition, Slot.loss == arm.loss
         self.obsolete: list[str] = []  # model files to remove once the transaction has committed
+
+    @cached_property
+    def slots(self) -> list[Slot]:
+        return self.storage.slots(self.session, *self.own)
 
     def phase(self, phase: str) -> list[Slot]:
         return [slot for slot in self.slots if slot.phase == phase]
@@ -46,10 +51,24 @@ class Protocol:
         """Queues again what failed, and any run whose model is still to be scored but is gone."""
         needed = {slot for slot, _ in self.unscored()}
         for slot in self.slots:
+            slot.errors = slot.deaths = 0
             is_lost = slot in needed and not (self.folder.path / str(slot.model)).exists()
             if is_lost or slot.state == FAILED:
                 self._forget(slot)
                 slot.state, slot.validation, slot.best_epoch = WAITING, None, None
+
+    def advance_after(self, ended: Slot) -> None:
+        """As `advance`, but without loading every slot after each trial of a long search."""
+        search = *self.own, Slot.phase == SEARCH
+        if self.storage.has_slot(self.session, *search, Slot.state.in_([WAITING, RUNNING, FAILED])):
+            kept = self.storage.slots(self.session, *search, Slot.model.is_not(None))
+            for slot in ranked(kept, self.plan.metric)[SCORED_TRIALS:]:
+                self._forget(slot)
+            return
+        self.advance()
+        if ended.phase == SCORING:  # left by any worker that died just after a commit
+            forgotten = [slot for slot in self.phase(SEARCH) if not slot.model]
+            self.obsolete += map(self.folder.model_name, forgotten)
 
     def advance(self) -> None:
         """Adds what is missing and removes what was overtaken. Safe to call at any time."""

@@ -1,52 +1,59 @@
-"""The slot queue: however many workers ask, each slot gets exactly one result."""
+"""The slot queue: however many workers join or die, each slot gets exactly one result."""
 
+import logging
 import math
-import os
-import socket
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-import optuna
-import tenacity
-from optuna.exceptions import StorageInternalError, UpdateFinishedTrialError
-from sqlalchemy.exc import OperationalError
+from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from depthtrials.common.directions import badness
-from depthtrials.common.errors import UnfinishedError
-from depthtrials.study import attempts
+from depthtrials.common.files import remove
+from depthtrials.study import roster
+from depthtrials.study.attempts import Attempt
+from depthtrials.study.outages import patiently
 from depthtrials.study.plan import Plan
 from depthtrials.study.protocol import Protocol
 from depthtrials.study.storage import Storage
 from depthtrials.study.tables import (
-    COMPLETE,
     DIVERGED,
+    FAILED,
     RUNNING,
     SCORING,
+    SEARCH,
     WAITING,
     Scores,
     Slot,
     Study,
 )
+from depthtrials.study.trials import Trials
 
-OUTAGES = (OperationalError, StorageInternalError)
-patiently = tenacity.retry(
-    retry=tenacity.retry_if_exception_type(OUTAGES),
-    wait=tenacity.wait_exponential(max=10),
-    stop=tenacity.stop_after_delay(300),
-    reraise=True,
-)
+log = logging.getLogger(__name__)
+
+MOST_ERRORS = 3
+MOST_DEATHS = 10  # more, since a pre-empted machine says nothing about the slot
 
 
-@dataclass(frozen=True)
+class StudyChangedError(Exception):
+    """Another `run` began the study anew, or added what this worker has not prepared for."""
+
+
+class SlotLostError(Exception):
+    """The worker was silent for so long that its slot went to another."""
+
+
+@dataclass
 class Claim:
     slot: Slot
-    trial: optuna.Trial
-    trial_id: int
+    attempt: Attempt
     unscored: list[tuple[Slot, str]]  # the work of a scoring slot
+    curve: Sequence[float] = ()  # so far; the next heartbeat stores it
+    is_lost: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,125 +61,166 @@ class Outcome:
     state: str
     fields: dict[str, Any] = field(default_factory=dict)  # columns of the slot
     model: Path | None = None  # this attempt's own file, which gets its name if it is accepted
+    picture: Path | None = None
     scores: list[Scores] = field(default_factory=list)
 
 
 class Queue:
-    def __init__(self, storage: Storage) -> None:
-        self.storage = storage
-        study = storage.study()
-        self.plan, self.scope = Plan.parse(study.plan), _scope(study)
-        with storage.lock():
-            self.attempts = attempts.Attempts(storage, study.label, self.plan)
+    """One worker's access. While it is open, the worker is alive and holds at most one slot."""
+
+    def __init__(self, storage: Storage, study: Study, device: str = "cpu") -> None:
+        self.storage, self.label, self.plan = storage, study.label, Plan.parse(study.plan)
+        self.trials = patiently(Trials)(storage, study.label)
+        self.member = roster.Member(storage, device)
+        self.held: Claim | None = None
+        self.closing = threading.Event()
 
     def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(self.member)
+            patiently(self._beat)()
+            (heart := threading.Thread(target=self._keep_beating, daemon=True)).start()
+            stack.callback(self._leave, heart)
+            self.stack = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.attempts.close()
+        self.stack.close()
 
     @patiently
     def claim(self) -> Claim | None:
         """The next slot, or None if none is waiting."""
-        # No transaction stays open around Optuna's calls: SQLite has one writer at a time.
-        with self.storage.lock():
-            for running in self._slots(RUNNING):
-                if not self.attempts.is_alive(running):
-                    self._update(running, state=WAITING)
-            if not (waiting := self._slots(WAITING, limit=1)):
+        with self.storage.locked() as session:
+            label, plan = self._stored(session)
+            if _scope(label, plan) != _scope(self.label, self.plan):
+                raise StudyChangedError
+            self._give_back(session)  # a claim may have committed just as the connection broke
+            alive = self.member.survivors(session)
+            for slot in self.storage.slots(
+                session, Slot.state == RUNNING, Slot.worker.not_in(alive)
+            ):
+                self._bury(session, slot)
+            if (chosen := self._next(session, plan, len(alive))) is None:
                 return None
-            slot, unscored = waiting[0], []
-            if _scope(self.storage.study()) != self.scope:
-                raise UnfinishedError(
-                    "Another `run` added to this study or began it anew. "
-                    "Give the command again, with that study file, to go on."
-                )
-            trial = self.attempts.start(slot)
-            worker = f"{socket.gethostname()}:{os.getpid()}"
-            self._update(slot, state=RUNNING, trial=trial.number, worker=worker)
-            if slot.phase == SCORING:
-                with self.storage.transaction() as session:
-                    unscored = Protocol(self.storage, session, self.plan, slot.arm).unscored()
-            return Claim(slot, trial, self.attempts.trial_id(slot, trial.number), unscored)
+            chosen.trial = self.trials.start(session, plan, chosen, str(self.member))
+            chosen.state, chosen.worker, chosen.curve = RUNNING, self.member.id, []
+            chosen.attempts += 1
+            protocol = Protocol(self.storage, session, plan, chosen.arm)
+            unscored = protocol.unscored() if chosen.phase == SCORING else []
+        self.held = Claim(chosen, Attempt(self.storage.folder, label, chosen), unscored)
+        self.held.attempt.take_over()
+        return self.held
 
     @patiently
-    def finish(self, claim: Claim, outcome: Outcome) -> None:
-        """Stores the outcome, unless the slot has since gone to another attempt."""
-        folder = self.storage.folder
-        with self.storage.lock():
-            with self.storage.transaction() as session:
-                now = session.get(Slot, claim.slot.id)
-            is_mine = now and (now.state, now.trial) == (RUNNING, claim.trial.number)
-            value = self._value(claim.slot, outcome) if is_mine else None
-            self.attempts.end(claim.slot, claim.trial.number, value)
-            if not is_mine:
-                return
-            with self.storage.transaction() as session:
-                slot = session.get_one(Slot, claim.slot.id)
-                slot.state, slot.message = outcome.state, None
-                for name, content in outcome.fields.items():
-                    setattr(slot, name, content)
-                if outcome.model:
-                    slot.model = folder.model_name(slot)
-                    if outcome.model.exists():  # a retry finds it already moved
-                        outcome.model.replace(folder.path / slot.model)
-                for scores in outcome.scores:
-                    if (scored := session.get(Slot, scores.slot_id)) and scored.model:
-                        session.merge(scores)
-                plan = Plan.parse(session.get_one(Study, folder.id).plan)
-                protocol = Protocol(self.storage, session, plan, slot.arm)
-                protocol.advance()
-            folder.remove_models(protocol.obsolete)
+    def finish(self, claim: Claim, outcome: Outcome) -> bool:
+        """Stores the outcome, unless the slot has since gone to another attempt. Says which."""
+        self.held = None
+        with self.storage.locked() as session:
+            if (slot := self._still_held(session, claim)) is None:
+                claim.attempt.discard()
+                return False
+            self.trials.report(session, slot, outcome.fields.get("curve", claim.curve))
+            slot.state, slot.message = outcome.state, None
+            for name, content in outcome.fields.items():
+                setattr(slot, name, content)
+            if outcome.state == FAILED:
+                slot.errors += 1
+                slot.state = FAILED if slot.errors >= MOST_ERRORS else WAITING
+                self.trials.end(session, slot)
+                return True
+            obsolete = self._accept(session, slot, outcome)
+            if not self.storage.has_slot(session, Slot.state.in_([WAITING, RUNNING, FAILED])):
+                obsolete.append(self.storage.folder.attempts)  # whatever the dead left behind
+        for path in [claim.attempt.folder, *obsolete]:
+            remove(path)
+        return True
 
     @patiently
     def is_busy(self) -> bool:
         """Whether any slot is waiting, or running and so may add more or come back."""
-        with self.storage.transaction() as session:
-            unsettled = self.storage.select_slots(Slot.state.in_([WAITING, RUNNING]))
-            return session.scalar(unsettled.limit(1)) is not None
+        with self.storage.snapshot() as session:
+            return self.storage.has_slot(session, Slot.state.in_([WAITING, RUNNING]))
 
-    def report(self, claim: Claim, epoch: int, value: float) -> None:
-        # Only the dashboard's live curve: the slot stores the whole curve when it finishes.
-        with suppress(*OUTAGES, UpdateFinishedTrialError):
-            claim.trial.report(value, epoch)
+    def _accept(self, session: Session, slot: Slot, outcome: Outcome) -> list[Path]:
+        """Returns the files to remove once the transaction has committed."""
+        folder, (_, plan) = self.storage.folder, self._stored(session)
+        # The worst value, since Optuna takes NaN for a crash.
+        value = badness(plan.metric, math.inf) if slot.state == DIVERGED else slot.validation
+        self.trials.end(session, slot, value, outcome.picture)
+        if outcome.model:
+            slot.model = folder.model_name(slot)
+            (folder.path / slot.model).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):  # a repeat finds it already moved
+                outcome.model.replace(folder.path / slot.model)
+        for scores in outcome.scores:
+            if (scored := session.get(Slot, scores.slot_id)) and scored.model:
+                session.merge(scores)
+        protocol = Protocol(self.storage, session, plan, slot.arm)
+        protocol.advance_after(slot)
+        return [folder.path / name for name in protocol.obsolete]
 
-    @contextmanager
-    def beating(self, claim: Claim) -> Iterator[None]:
-        stop = threading.Event()
+    def _next(self, session: Session, plan: Plan, workers: int) -> Slot | None:
+        first = self.storage.first_slot(session, Slot.state == WAITING)
+        # Final runs wait for their search. The last ones are held back, to give every worker
+        # something to do while the last searches end.
+        if first and (len(plan.arms) - 1 - first.priority) * plan.search.seeds < workers:
+            trial = self.storage.first_slot(session, Slot.state == WAITING, Slot.phase == SEARCH)
+            return trial or first
+        return first
 
-        def beat() -> None:
-            while not stop.wait(attempts.HEARTBEAT):
-                with suppress(*OUTAGES):
-                    self.attempts.beat(claim.trial_id)
+    def _bury(self, session: Session, slot: Slot) -> None:
+        slot.deaths += 1
+        slot.state, slot.message = WAITING, "Its worker died or fell silent."
+        if slot.deaths >= MOST_DEATHS:
+            slot.state = FAILED
+            slot.message = (
+                f"Its worker died {slot.deaths} times. The usual cause is that the machine runs "
+                "out of memory: use fewer workers on it, or a larger one."
+            )
+        self.trials.end(session, slot)
 
-        thread = threading.Thread(target=beat, daemon=True)
-        thread.start()
+    def _give_back(self, session: Session) -> None:
+        mine = Slot.state == RUNNING, Slot.worker == self.member.id
+        for slot in self.storage.slots(session, *mine):
+            slot.state, slot.message = WAITING, "Its worker was stopped."
+            self.trials.end(session, slot)
+
+    def _still_held(self, session: Session, claim: Claim) -> Slot | None:
+        slot = session.get(Slot, claim.slot.id)
+        is_held = slot and (slot.state, slot.attempts) == (RUNNING, claim.slot.attempts)
+        return slot if is_held else None
+
+    def _stored(self, session: Session) -> tuple[str, Plan]:
+        query = select(Study.label, Study.plan).where(Study.id == self.storage.folder.id)
+        label, plan = session.execute(query).one()
+        return label, Plan.parse(plan)
+
+    def _beat(self) -> None:
+        with self.storage.locked() as session:
+            self.member.beat(session)
+            if claim := self.held:
+                if slot := self._still_held(session, claim):
+                    self.trials.report(session, slot, claim.curve)
+                claim.is_lost = slot is None
+
+    def _keep_beating(self) -> None:
+        while not self.closing.wait(roster.HEARTBEAT):
+            try:
+                self._beat()
+            except Exception:
+                log.debug("A heartbeat failed", exc_info=True)
+
+    def _leave(self, heart: threading.Thread) -> None:
+        self.closing.set()
+        heart.join(timeout=2)
         try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
-
-    def _value(self, slot: Slot, outcome: Outcome) -> float | None:
-        if outcome.state == DIVERGED:  # the worst value, since Optuna takes NaN for a crash
-            return badness(self.plan.metric, math.inf)
-        if outcome.state == COMPLETE:
-            return outcome.fields["seconds" if slot.phase == SCORING else "validation"]
-        return None
-
-    def _slots(self, state: str, limit: int | None = None) -> list[Slot]:
-        with self.storage.transaction() as session:
-            query = self.storage.select_slots(Slot.state == state)
-            return list(session.scalars(query.limit(limit)))
-
-    def _update(self, slot: Slot, **columns: object) -> None:
-        with self.storage.transaction() as session:
-            session.add(slot)
-            for name, value in columns.items():
-                setattr(slot, name, value)
+            with self.storage.locked() as session:
+                self._give_back(session)
+                self.member.leave(session)
+        except Exception:  # the others will notice the silence
+            log.debug("The worker could not sign off", exc_info=True)
 
 
-def _scope(study: Study) -> tuple[object, ...]:
+def _scope(label: str, plan: Plan) -> tuple[object, ...]:
     """What a worker has prepared for. More seeds or trials need nothing new of it."""
-    plan = Plan.parse(study.plan)
-    return study.label, set(plan.arms), set(plan.test_sets)
+    return label, set(plan.arms), set(plan.test_sets)

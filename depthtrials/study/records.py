@@ -8,11 +8,12 @@ import pandas as pd
 from sqlalchemy import select
 
 from depthtrials.common.records import Arrays, Key, Records
+from depthtrials.study.outages import patiently
 from depthtrials.study.plan import SCORED_TRIALS, Plan
 from depthtrials.study.protocol import ranked
-from depthtrials.study.status import status_of
+from depthtrials.study.status import status_in
 from depthtrials.study.storage import Storage
-from depthtrials.study.tables import FAILED, FINAL, RESULTS, SCORING, Scores, Slot, TestSet
+from depthtrials.study.tables import FAILED, FINAL, RESULTS, SCORING, Scores, Slot, Study, TestSet
 
 KEY = ["condition", "test_set", "loss"]
 RUNS = (
@@ -21,17 +22,17 @@ RUNS = (
 )
 
 
+@patiently
 def read_records(storage: Storage) -> Records:
-    with storage.lock():  # so that the tables are of one moment
-        study = storage.study()
-        with storage.transaction() as session:
-            slots = storage.slots(session)
-            rows = session.scalars(select(Scores).join(Slot).where(Slot.study_id == study.id))
-            stored = {(row.slot_id, row.test_set): row for row in rows}
-            own_sets = session.scalars(select(TestSet).where(TestSet.study_id == study.id))
-            test_sets = {test_set.name: test_set for test_set in own_sets}
+    storage.study()  # explains its absence
+    with storage.snapshot() as session:
+        study = session.get_one(Study, storage.folder.id)
+        slots, status = storage.slots(session), status_in(storage, session)
+        rows = session.scalars(select(Scores).join(Slot).where(Slot.study_id == study.id))
+        stored = {(row.slot_id, row.test_set): row for row in rows}
+        own_sets = session.scalars(select(TestSet).where(TestSet.study_id == study.id))
+        test_sets = {test_set.name: test_set for test_set in own_sets}
     plan = Plan.parse(study.plan)
-    status = status_of(plan, slots)
     metrics = list(study.floors[plan.conditions[0]][plan.test_sets[0]])
 
     scores, best_trials = [], []
@@ -67,14 +68,14 @@ def read_records(storage: Storage) -> Records:
         previews={name: test_set.preview for name, test_set in test_sets.items()},
         details=dict(details),
         untested={
-            (each.arm.condition, name, each.arm.loss): (
+            (each.condition, name, each.loss): (
                 "all its trials diverged" if each.finished else "it is not finished"
             )
             for each in status.arms
             for name in plan.test_sets
         },
         unfinished=[str(each) for each in status.arms if not each.finished],
-        failures=[f"{slot}: {slot.message}" for slot in status.failed],
+        failures=list(map(str, status.failures)),
     )
 
 

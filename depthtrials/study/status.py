@@ -1,11 +1,16 @@
 """How far a study is. Reading it imports neither torch nor Optuna."""
 
-import statistics
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from depthtrials.common.directions import badness
+from depthtrials.study import roster
+from depthtrials.study.outages import patiently
 from depthtrials.study.plan import Arm, Plan
-from depthtrials.study.protocol import ranked
 from depthtrials.study.storage import Storage
 from depthtrials.study.tables import (
     COMPLETE,
@@ -16,93 +21,157 @@ from depthtrials.study.tables import (
     RUNNING,
     SCORING,
     SEARCH,
+    WAITING,
     Slot,
+    Study,
 )
+
+
+class Tally(NamedTuple):
+    """The slots that share the first four."""
+
+    condition: str
+    loss: str
+    phase: str
+    state: str
+    slots: int
+    seconds: float
+    lowest: float  # validation score
+    highest: float
 
 
 @dataclass(frozen=True)
 class ArmStatus:
-    arm: Arm
+    condition: str
+    loss: str
     trials: tuple[int, int]  # done, planned
-    finals: tuple[int, int]
+    seeds: tuple[int, int]
     diverged: int
     best: float | None  # of the search, on validation
     finished: bool
 
     def __str__(self) -> str:
-        counts = "{} of {} trials, {} of {} seeds".format(*self.trials, *self.finals)
-        return f"{self.arm.loss} ({self.arm.condition}): {counts}"
+        counts = "{} of {} trials, {} of {} seeds".format(*self.trials, *self.seeds)
+        return f"{self.loss} ({self.condition}): {counts}"
+
+
+@dataclass(frozen=True)
+class WorkerStatus:
+    host: str
+    pid: int
+    device: str
+    silent_seconds: float
+    slot: str | None
+    epochs: int  # that its slot has finished
+
+
+@dataclass(frozen=True)
+class Failure:
+    slot: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.slot}: {self.cause}"
 
 
 @dataclass(frozen=True)
 class Status:
-    plan: Plan
+    name: str
+    metric: str
+    finished: bool
+    is_busy: bool  # whether a worker would find anything to do or to wait for
+    runs: tuple[int, int]  # done, planned
+    seconds_left: float | None  # with the live workers; None until one run has been timed
     arms: list[ArmStatus]
-    running: list[Slot]
-    failed: list[Slot]
-    seconds_left: float | None  # None until one run has been timed
+    workers: list[WorkerStatus]
+    failures: list[Failure]
 
-    @property
-    def finished(self) -> bool:
-        return all(arm.finished for arm in self.arms)
-
-    @property
-    def runs(self) -> tuple[int, int]:
-        """Done, planned."""
-        counts = [count for arm in self.arms for count in (arm.trials, arm.finals)]
-        return sum(done for done, _ in counts), sum(planned for _, planned in counts)
+    def as_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "is_busy"}
 
 
+@patiently
 def read_status(storage: Storage) -> Status:
-    plan = Plan.parse(storage.study().plan)
-    with storage.transaction() as session:
-        return status_of(plan, storage.slots(session))
+    with storage.snapshot() as session:
+        return status_in(storage, session)
 
 
-def status_of(plan: Plan, slots: list[Slot]) -> Status:
-    by_arm: dict[Arm, list[Slot]] = {arm: [] for arm in plan.arms}
-    for slot in slots:
-        by_arm[slot.arm].append(slot)
+def status_in(storage: Storage, session: Session) -> Status:
+    plan = Plan.parse(session.scalar(select(Study.plan).where(Study.id == storage.folder.id)))
+    keys = Slot.condition, Slot.loss, Slot.phase, Slot.state
+    sums = (
+        func.count(),
+        func.sum(Slot.seconds),
+        func.min(Slot.validation),
+        func.max(Slot.validation),
+    )
+    query = select(*keys, *sums).where(Slot.study_id == storage.folder.id).group_by(*keys)
+    tallies = list(map(Tally._make, session.execute(query)))
+    by_arm: dict[Arm, list[Tally]] = {arm: [] for arm in plan.arms}
+    for tally in tallies:
+        by_arm[Arm(tally.condition, tally.loss)].append(tally)
     arms = [_arm_status(plan, arm, own) for arm, own in by_arm.items()]
-    running = [slot for slot in slots if slot.state == RUNNING]
-    failed = [slot for slot in slots if slot.state == FAILED]
-    work_left = _work_left(arms, slots)
-    seconds_left = None if work_left is None else work_left / max(1, len(running))
-    return Status(plan, arms, running, failed, seconds_left)
+    counts = [count for arm in arms for count in (arm.trials, arm.seeds)]
+    workers, work_left = _workers(storage, session), _work_left(arms, tallies)
+    failed = storage.slots(session, Slot.state == FAILED)
+    return Status(
+        plan.name,
+        plan.metric,
+        finished=all(arm.finished for arm in arms),
+        is_busy=any(tally.state in (WAITING, RUNNING) for tally in tallies),
+        runs=(sum(done for done, _ in counts), sum(planned for _, planned in counts)),
+        seconds_left=None if work_left is None else work_left / max(1, len(workers)),
+        arms=arms,
+        workers=workers,
+        failures=[Failure(str(slot), slot.message or "") for slot in failed],
+    )
 
 
-def _arm_status(plan: Plan, arm: Arm, slots: list[Slot]) -> ArmStatus:
-    done = Counter(slot.phase for slot in slots if slot.state in RESULTS)
-    best = ranked(slots, plan.metric)
-    finished = all(slot.state in RESULTS for slot in slots)
+def _workers(storage: Storage, session: Session) -> list[WorkerStatus]:
+    now, live = storage.now(session), []
+    held = {slot.worker: slot for slot in storage.slots(session, Slot.state == RUNNING)}
+    for worker in roster.workers(storage, session):
+        if roster.is_alive(storage, worker, silence := max(0, now - worker.seen)):
+            slot = held.get(worker.id)
+            doing = (str(slot), len(slot.curve)) if slot else (None, 0)
+            live.append(WorkerStatus(worker.host, worker.pid, worker.device, silence, *doing))
+    return live
+
+
+def _arm_status(plan: Plan, arm: Arm, tallies: list[Tally]) -> ArmStatus:
+    def done(phase: str) -> int:
+        return sum(t.slots for t in tallies if t.phase == phase and t.state in RESULTS)
+
+    searched = [t for t in tallies if (t.phase, t.state) == (SEARCH, COMPLETE)]
+    ends = [end for tally in searched for end in (tally.lowest, tally.highest)]
+    finished = all(tally.state in RESULTS for tally in tallies)
     return ArmStatus(
-        arm,
-        trials=(done[SEARCH], plan.trials(arm.loss)),
-        finals=(done[FINAL], done[FINAL] if finished else plan.search.seeds),
-        diverged=sum(slot.state == DIVERGED for slot in slots),
-        best=best[0].validation if best else None,
+        *arm,
+        trials=(done(SEARCH), plan.trials(arm.loss)),
+        seeds=(done(FINAL), done(FINAL) if finished else plan.search.seeds),
+        diverged=sum(tally.slots for tally in tallies if tally.state == DIVERGED),
+        best=min(ends, key=lambda value: badness(plan.metric, value), default=None),
         finished=finished,
     )
 
 
-def _work_left(arms: list[ArmStatus], slots: list[Slot]) -> float | None:
-    timed = [slot for slot in slots if slot.state == COMPLETE]
-    if not (runs := [slot for slot in timed if slot.phase != SCORING]):
+def _work_left(arms: list[ArmStatus], tallies: list[Tally]) -> float | None:
+    timed = [tally for tally in tallies if tally.state == COMPLETE]
+    if not (runs := [tally for tally in timed if tally.phase != SCORING]):
         return None
     # Conditions differ in size, so each is timed by its own runs once it has any.
     per_run = {
-        condition: _median([slot for slot in runs if slot.condition == condition] or runs)
-        for condition in {status.arm.condition for status in arms}
+        condition: _mean([tally for tally in runs if tally.condition == condition] or runs)
+        for condition in {arm.condition for arm in arms}
     }
-    per_scoring = _median([slot for slot in timed if slot.phase == SCORING] or runs)
+    per_scoring = _mean([tally for tally in timed if tally.phase == SCORING] or runs)
     return sum(
         per_scoring
-        + per_run[status.arm.condition]
-        * sum(planned - done for done, planned in (status.trials, status.finals))
-        for status in arms
-        if not status.finished
+        + per_run[arm.condition] * sum(planned - done for done, planned in (arm.trials, arm.seeds))
+        for arm in arms
+        if not arm.finished
     )
 
 
-def _median(slots: list[Slot]) -> float:
-    return statistics.median(slot.seconds or 0 for slot in slots)
+def _mean(tallies: Sequence[Tally]) -> float:
+    return sum(tally.seconds for tally in tallies) / sum(tally.slots for tally in tallies)

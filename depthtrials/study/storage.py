@@ -1,5 +1,6 @@
 """The database of one study: connections, the one lock, and the schema."""
 
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,86 +10,147 @@ from typing import Any, Self
 import sqlalchemy
 from filelock import FileLock
 from sqlalchemy import func, select
-from sqlalchemy.exc import DatabaseError
-from sqlalchemy.orm import Session, sessionmaker
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session
 
-from depthtrials.common.errors import InputError, first_line
+from depthtrials.common.errors import InputError
+from depthtrials.study import outages
 from depthtrials.study.folder import Folder, without_password
+from depthtrials.study.outages import patiently
 from depthtrials.study.tables import FORMAT, Base, Format, Slot, Study
 
-ADVISORY_KEY = zlib.crc32(b"depthtrials")
+LONGEST_HOLD = "20s"  # PostgreSQL disconnects a process that freezes while it holds the lock
+# Without these, a connection whose other end has vanished hangs for a quarter of an hour or more.
+POSTGRES = {
+    "connect_timeout": 10,
+    "tcp_user_timeout": 30_000,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+}
+# Transactions are begun by hand. The wait is short because Ctrl-C cannot interrupt it.
+SQLITE = {"timeout": 3, "isolation_level": None}
 
 
 class Storage:
-    def __init__(self, folder: Folder) -> None:
-        self.folder = folder
+    def __init__(self, folder: Folder, wait: float = 0) -> None:
+        """`wait` is the seconds for which to try the first connection."""
+        self.folder, self.wait = folder, wait
         self.is_sqlite = folder.url.drivername == "sqlite"
-        # Optuna compares heartbeats with the server's clock as if both were in one time zone.
-        postgres = {"options": "-c timezone=UTC", "connect_timeout": 15}
-        self.engine_options: dict[str, Any] = {
-            "connect_args": {"timeout": 60} if self.is_sqlite else postgres,
-            "pool_pre_ping": not self.is_sqlite,
-        }
         try:
-            self.engine = sqlalchemy.create_engine(folder.url, **self.engine_options)
+            self.engine = sqlalchemy.create_engine(
+                folder.url,
+                connect_args=SQLITE if self.is_sqlite else POSTGRES,
+                pool_pre_ping=not self.is_sqlite,
+                pool_size=1,  # a server allows 100 connections by default
+            )
         except ImportError:
             raise InputError('PostgreSQL needs its driver: pip install "psycopg[binary]"') from None
-        self.transaction = sessionmaker(self.engine, expire_on_commit=False).begin
 
     def __enter__(self) -> Self:
+        try:
+            study = outages.retrying(outages.PATIENCE if self.is_sqlite else self.wait)(self._find)
+        except DBAPIError as error:
+            self.engine.dispose()
+            raise InputError(
+                f"The storage {self} cannot be opened ({outages.reason(error)}). "
+                "Check the address, the server and the password."
+            ) from None
+        if study is None and without_password(self.folder.url) != self.folder.recorded:
+            self.engine.dispose()
+            raise self.folder.other_storage()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.engine.dispose()
 
     @contextmanager
-    def lock(self) -> Iterator[None]:
-        """Covers schema creation, claiming and finishing. It ends with its holder's process."""
-        if self.is_sqlite:
-            with FileLock(f"{self.folder.url.database}.lock"):
-                yield
-        else:
-            with self.engine.begin() as connection:
-                connection.execute(select(func.pg_advisory_xact_lock(ADVISORY_KEY)))
-                yield
+    def snapshot(self) -> Iterator[Session]:
+        """For reading the tables as of one moment. It holds up no one."""
+        start = "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+        with self._transaction(sqlalchemy.text(start)) as session:
+            yield session
 
+    @contextmanager
+    def locked(self) -> Iterator[Session]:
+        """For writing. The lock is the transaction's own, so whoever loses it cannot commit."""
+        start = sqlalchemy.text("BEGIN IMMEDIATE") if self.is_sqlite else _lock(self.folder.id)
+        with self._transaction(start) as session:
+            yield session
+
+    @contextmanager
+    def _transaction(self, start: sqlalchemy.Executable) -> Iterator[Session]:
+        with Session(self.engine, expire_on_commit=False) as session, session.begin():
+            (connection := session.connection()).execute(start)
+            try:
+                yield session
+            except Exception as error:
+                # Optuna tries again on the broken connection, and reports only that.
+                if connection.invalidated and not outages.database_error(error):
+                    raise DBAPIError(None, None, error, connection_invalidated=True) from None
+                raise
+
+    @contextmanager
+    def creating_schema(self) -> Iterator[None]:
+        """Creates this project's tables, and keeps other studies out while Optuna adds its own."""
+        with (
+            FileLock(f"{self.folder.url.database}.lock")
+            if self.is_sqlite
+            else self._transaction(_lock("schema"))
+        ):
+            if self.is_sqlite:
+                with self.engine.connect() as connection:
+                    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+            with self.locked() as session:
+                Base.metadata.create_all(session.connection())
+                session.merge(Format(version=FORMAT))
+            yield
+
+    def now(self, session: Session) -> float:
+        """The database's clock, since the workers' clocks need not agree."""
+        if self.is_sqlite:
+            return time.time()
+        return session.execute(select(func.date_part("epoch", func.clock_timestamp()))).scalar_one()
+
+    @patiently
     def find_study(self) -> Study | None:
         """The stored study, if there is one. Creates nothing."""
+        return self._find()
+
+    def _find(self) -> Study | None:
         if self.is_sqlite and not Path(str(self.folder.url.database)).exists():
             return None
-        try:
-            with self.transaction() as session:
-                if not sqlalchemy.inspect(session.connection()).has_table(Format.__tablename__):
-                    return None
-                if (session.scalar(select(func.max(Format.version))) or FORMAT) > FORMAT:
-                    raise InputError(f"A newer depthtrials wrote {self}. Upgrade to open it.")
-                return session.get(Study, self.folder.id)
-        except DatabaseError as error:
-            raise InputError(
-                f"The storage {self} cannot be opened ({first_line(error.orig or error)}). "
-                "Check the address, the server and the password."
-            ) from None
+        with self.snapshot() as session:
+            if not sqlalchemy.inspect(session.connection()).has_table(Format.__tablename__):
+                return None
+            if (session.scalar(select(func.max(Format.version))) or FORMAT) > FORMAT:
+                raise InputError(f"A newer depthtrials wrote {self}. Upgrade to open it.")
+            return session.get(Study, self.folder.id)
 
     def study(self) -> Study:
         if (study := self.find_study()) is None:
             raise InputError(f"{self} lacks the study of {self.folder.path}. Restore the database.")
         return study
 
-    def create_schema(self) -> None:
-        """Call under the lock."""
-        if self.is_sqlite:
-            with self.engine.connect() as connection:
-                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-        with self.transaction() as session:
-            Base.metadata.create_all(session.connection())
-            session.merge(Format(version=FORMAT))
-
     def slots(self, session: Session, *conditions: Any) -> list[Slot]:
-        return list(session.scalars(self.select_slots(*conditions)))
+        return list(session.scalars(self._select_slots(*conditions)))
 
-    def select_slots(self, *conditions: Any) -> sqlalchemy.Select:
+    def first_slot(self, session: Session, *conditions: Any) -> Slot | None:
+        return session.scalar(self._select_slots(*conditions).limit(1))
+
+    def has_slot(self, session: Session, *conditions: Any) -> bool:
+        query = select(Slot.id).where(Slot.study_id == self.folder.id, *conditions)
+        return session.scalar(query.limit(1)) is not None
+
+    def _select_slots(self, *conditions: Any) -> sqlalchemy.Select:
         mine = select(Slot).where(Slot.study_id == self.folder.id, *conditions)
         return mine.order_by(Slot.priority, Slot.id)
 
     def __str__(self) -> str:
         return str(without_password(self.folder.url))
+
+
+def _lock(name: str) -> sqlalchemy.Executable:
+    return select(
+        func.set_config("idle_in_transaction_session_timeout", LONGEST_HOLD, True),
+        func.pg_advisory_xact_lock(zlib.crc32(f"depthtrials {name}".encode())),
+    )

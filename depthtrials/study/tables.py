@@ -56,7 +56,7 @@ class Study(Base):
     __tablename__ = "depthtrials_studies"
 
     id: Mapped[str] = mapped_column(primary_key=True)
-    label: Mapped[str]  # starts the names of its Optuna studies
+    label: Mapped[str]  # ends the names of its Optuna studies
     plan: Mapped[dict[str, Any]]
     settings: Mapped[dict[str, Any]]
     fingerprints: Mapped[dict[str, Any]]  # of the data and weights, by study-file key
@@ -73,6 +73,19 @@ class TestSet(Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     images: Mapped[dict[str, Any]]  # the columns image and group
     preview: Mapped[Arrays]
+
+
+class Worker(Base):
+    __tablename__ = "depthtrials_workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    study_id: Mapped[str] = mapped_column(index=True)
+    host: Mapped[str]
+    machine: Mapped[str]
+    pid: Mapped[int]
+    device: Mapped[str]
+    seen: Mapped[float]  # its last heartbeat, in seconds by the database's clock
+    steady_since: Mapped[float]  # when its heartbeats last began, or resumed after a gap
 
 
 class Slot(Base):
@@ -96,8 +109,11 @@ class Slot(Base):
     parameters: Mapped[dict[str, Any]]
 
     state: Mapped[str] = mapped_column(default=WAITING)
-    trial: Mapped[int | None]  # the latest attempt's number in its Optuna study
-    worker: Mapped[str | None]
+    attempts: Mapped[int] = mapped_column(default=0)
+    errors: Mapped[int] = mapped_column(default=0)  # since the last `run`, like the deaths
+    deaths: Mapped[int] = mapped_column(default=0)
+    trial: Mapped[int | None]  # the latest attempt's id in Optuna's tables
+    worker: Mapped[str | None]  # the id of the latest attempt's worker
     message: Mapped[str | None]  # why it failed or diverged
 
     validation: Mapped[float | None]

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 
 from depthtrials import models
 from depthtrials.common.errors import DivergenceError
-from depthtrials.common.files import remove, scratch_beside
+from depthtrials.common.files import atomically, remove
 from depthtrials.common.progress import Progress
 from depthtrials.data.augmentation import Augmentation
 from depthtrials.models.saving import restore
@@ -22,14 +22,15 @@ from depthtrials.study.queue import Claim, Outcome
 from depthtrials.study.settings import Settings
 from depthtrials.study.tables import COMPLETE, DIVERGED, FINAL, SCORING, Scores, Slot, TestSet
 from depthtrials.training.bench import Bench
-from depthtrials.training.details import details, preview
-from depthtrials.training.evaluation import Truth
+from depthtrials.training.checkpoints import Checkpoint
+from depthtrials.training.details import details, picture, preview
+from depthtrials.training.evaluation import Predict, Truth
 from depthtrials.training.hardware import Hardware
 from depthtrials.training.inputs import Inputs
 from depthtrials.training.loop import Task, train
 from depthtrials.training.settings import Run
 
-CACHE_ENTRY = re.compile(r"(frames|features)-[0-9a-f]{24}|\.[0-9a-f]{32}\.partial")
+CACHE_ENTRY = re.compile(r"\.?((?:frames|features)-[0-9a-f]{24})(?:\.partial)?")
 
 
 class Workshop:
@@ -76,43 +77,44 @@ class Workshop:
                 floors[name][test] = self.truths[test_key(test)].score_map(depth).mean().to_dict()
         return floors
 
-    def prepare(self) -> None:
-        """Completes the cache, and clears it of what this study no longer uses."""
+    def clear_cache(self) -> None:
+        """Removes what this study no longer uses."""
         used = set()
         for key, dataset in self.datasets.items():
-            used |= {
-                dataset.frames.folder,
-                self.bench.features_path(dataset.frames, self._kinds(key)),
-            }
-        for entry in set(self.folder.cache.iterdir()) - used:
-            if CACHE_ENTRY.fullmatch(entry.name):
+            features = self.bench.features_path(dataset.frames, self._kinds(key))
+            used |= {dataset.frames.folder.name, features.name}
+        for entry in self.folder.cache.iterdir():
+            if (match := CACHE_ENTRY.fullmatch(entry.name)) and match[1] not in used:
                 remove(entry)
+
+    def prepare(self) -> None:
+        """Completes the cache."""
         for key, dataset in self.datasets.items():
             progress = dataset.progress(self.progress)
             self.inputs[key] = self.bench.inputs(dataset.frames, self._kinds(key), progress)
 
-    def perform(self, claim: Claim, on_epoch: Callable[[int, float], None]) -> Outcome:
+    def perform(self, claim: Claim, on_epoch: Callable[[Sequence[float]], None]) -> Outcome:
         if claim.slot.phase == SCORING:
             return self._score(claim.unscored)
-        return self._train(claim.slot, on_epoch)
+        return self._train(claim, on_epoch)
 
-    def _train(self, slot: Slot, on_epoch: Callable[[int, float], None]) -> Outcome:
-        metric = self.settings.metric
+    def _train(self, claim: Claim, on_epoch: Callable[[Sequence[float]], None]) -> Outcome:
+        slot, attempt = claim.slot, claim.attempt
+        metric, truth = self.settings.metric, self.truths[VALIDATION]
+
+        def predictor(network: models.DepthNetwork) -> Predict:
+            return truth.predictor(network, self.inputs[VALIDATION])
 
         def validate(network: models.DepthNetwork) -> float:
-            truth = self.truths[VALIDATION]
-            scores = truth.score(truth.predictor(network, self.inputs[VALIDATION]), [metric])
-            return float(scores[metric].mean())
+            return float(truth.score(predictor(network), [metric])[metric].mean())
 
         task = Task(self.datasets[TRAIN].frames, self.inputs[TRAIN], metric, validate)
         run = Run(slot.loss, slot.parameters, self.settings.conditions[slot.condition], slot.seed)
-        started = time.perf_counter()
-        trained = train(self.bench, task, run, on_epoch)
-        seconds = time.perf_counter() - started
+        trained = train(self.bench, task, run, on_epoch, Checkpoint(attempt.checkpoint))
         fields: dict[str, Any] = {
             "curve": trained.curve,
             "clipped": trained.clipped,
-            "seconds": seconds,
+            "seconds": trained.seconds,
         }
         fields |= environment(self.bench.hardware)
         if trained.network is None or trained.best_epoch is None:
@@ -122,9 +124,14 @@ class Workshop:
             "validation": trained.curve[trained.best_epoch - 1],
         }
         about = slot.arm._asdict() | {"seed": slot.seed, "parameters": slot.parameters}
-        path = scratch_beside(self.folder.path / self.folder.model_name(slot))
-        models.save(trained.network, path, about | best | {"metric": metric}, slot.phase == FINAL)
-        return Outcome(COMPLETE, fields | best, path)
+        is_final = slot.phase == FINAL
+        with atomically(attempt.model) as path:
+            models.save(trained.network, path, about | best | {"metric": metric}, is_final)
+        if is_final:
+            picture(truth, predictor(trained.network)).save(attempt.picture)
+        return Outcome(
+            COMPLETE, fields | best, attempt.model, attempt.picture if is_final else None
+        )
 
     def _score(self, unscored: list[tuple[Slot, str]]) -> Outcome:
         started, rows = time.perf_counter(), []

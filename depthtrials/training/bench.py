@@ -72,7 +72,9 @@ class Bench:
         if condition.noise:
             # Mapped from a nameless file: memory stays flat, and a killed run leaves nothing.
             with tempfile.TemporaryFile(dir=cached.folder.parent) as file:
-                noisy = np.memmap(file, np.float32, "w+", shape=labels.shape).view(np.ndarray)
+                file.write(labels.data)  # a full disk is an error here, but a crash once mapped
+                file.flush()
+                noisy = np.memmap(file, np.float32, "r+", shape=labels.shape).view(np.ndarray)
             clipped = add_noise(labels, condition.noise, seed, out=noisy)
             labels = noisy
         return self.hardware.hold(labels), clipped

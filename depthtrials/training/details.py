@@ -2,9 +2,11 @@
 
 import numpy as np
 import torch
+from PIL import Image
 
 from depthtrials import metrics
 from depthtrials.common.images import Size, resize_image
+from depthtrials.common.painting import DEPTH_COLOURS, painted
 from depthtrials.common.records import Arrays
 from depthtrials.data.resize import resize_depth
 from depthtrials.models.encoders import resized
@@ -43,9 +45,23 @@ def details(truth: Truth, predict: Predict) -> Arrays:
         bins = torch.bucketize(depth, inner, right=True).where(depth > 0, BINS)
         sums[0] += torch.bincount(bins, error.double(), BINS + 1)[:BINS]
         sums[1] += torch.bincount(bins, minlength=BINS + 1)[:BINS]
+    return {"errors": (sums[0] / sums[1]).numpy(), "depths": _shown_depths(truth, predict)}
+
+
+def picture(truth: Truth, predict: Predict) -> Image.Image:
+    """The shown frames in three rows: colour, true depth and predicted depth, on one scale."""
+    shown = preview(truth)
+    true = np.where(shown["depths"] > 0, shown["depths"], np.nan)
+    near, far = np.nanquantile(true, [0.01, 0.99]).tolist()
+    maps = painted(np.stack([true, _shown_depths(truth, predict)]), near, far, DEPTH_COLOURS)
+    return Image.fromarray(np.vstack([np.hstack(list(row)) for row in [shown["images"], *maps]]))
+
+
+@torch.no_grad()
+def _shown_depths(truth: Truth, predict: Predict) -> np.ndarray:
     frames = torch.tensor(shown_frames(truth), device=truth.hardware.device)
     depths = resized(predict(frames), _picture_size(truth)).clamp(*truth.depth_range)
-    return {"errors": (sums[0] / sums[1]).numpy(), "depths": depths[:, 0].half().cpu().numpy()}
+    return depths[:, 0].half().cpu().numpy()
 
 
 def _picture_size(truth: Truth) -> Size:

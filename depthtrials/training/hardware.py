@@ -1,5 +1,6 @@
 """The device that trains, and how to use it well."""
 
+import gc
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils import deterministic
 
-from depthtrials.common.errors import InputError
+from depthtrials.common.errors import InputError, UnfinishedError, first_line
 from depthtrials.training.settings import Precision
 
 
@@ -23,7 +24,7 @@ class Hardware:
 
     @classmethod
     def choose(cls, name: str | None = None, precision: Precision = "auto") -> Self:
-        device = _device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        device = _device(name or visible_devices()[0])
         return cls(device, _fastest(device) if precision == "auto" else getattr(torch, precision))
 
     @property
@@ -47,6 +48,16 @@ class Hardware:
             return tensor.to(self.device)
         return tensor
 
+    def recover(self) -> None:
+        """Frees a GPU's unused memory. After some CUDA errors, only a new process can use it."""
+        if self.is_cuda:
+            gc.collect()
+            try:
+                torch.cuda.synchronize(self.device)
+                torch.cuda.empty_cache()
+            except RuntimeError as error:
+                raise UnfinishedError(f"{self.device} has failed: {first_line(error)}") from None
+
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
         """Seeds torch, and gives the caller's random state back afterwards."""
@@ -64,6 +75,12 @@ class Hardware:
         with torch.cuda.device(self.device), torch.cuda.stream(_stream(self.device)), _repeatable():
             yield
         torch.cuda.synchronize(self.device)
+
+
+def visible_devices() -> list[str]:
+    """Every GPU, or else the CPU."""
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return [f"cuda:{index}" for index in range(count)] or ["cpu"]
 
 
 @cache
@@ -86,7 +103,7 @@ def _repeatable() -> Iterator[None]:
 
 
 def _device(name: str) -> torch.device:
-    usable = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    usable = list(dict.fromkeys(["cpu", *visible_devices()]))
     if (name := "cuda:0" if name == "cuda" else name) not in usable:
         raise InputError(f"This machine has no device {name}. Choose from {', '.join(usable)}.")
     return torch.device(name)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from depthtrials.common.files import atomically
+from depthtrials.common.files import build_once
 from depthtrials.common.progress import Progress
 from depthtrials.data import augmentation
 from depthtrials.data.augmentation import Augmentation
@@ -49,9 +49,7 @@ class Features:
     ) -> None:
         self.kinds, self.dtype = kinds, hardware.dtype
         self.views = 2 if "flip" in kinds else 1
-        if not path.exists():
-            with atomically(path) as scratch:
-                self._compute(scratch, cached, encoder, hardware, progress)
+        build_once(path, lambda file: self._compute(file, cached, encoder, hardware, progress))
         channels, rows, columns = encoder.shapes[0]
         shape = (len(cached) * self.views, rows, columns, channels)
         # NumPy has no bfloat16, so the bits travel as int16.

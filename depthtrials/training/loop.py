@@ -1,7 +1,8 @@
 """One training, from fresh weights to its best epoch on validation."""
 
 import copy
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ from depthtrials.data import augmentation
 from depthtrials.data.cache import Cached
 from depthtrials.models import DepthNetwork
 from depthtrials.training.bench import Bench
+from depthtrials.training.checkpoints import Checkpoint, State
 from depthtrials.training.graphs import Graphed
 from depthtrials.training.inputs import Inputs, take
 from depthtrials.training.optimiser import OptimiserParameters
@@ -35,13 +37,21 @@ class Task:
 class Trained:
     curve: list[float]  # the validation score after each epoch
     clipped: float  # the share of noisy labels that were clipped
+    seconds: float  # with those of the earlier attempts that it went on from
     network: DepthNetwork | None = None  # at its best epoch; None if the run diverged
     best_epoch: int | None = None  # counted from 1
     divergence: str | None = None
 
 
-def train(bench: Bench, task: Task, run: Run, on_epoch: Callable[[int, float], None]) -> Trained:
-    hardware, settings = bench.hardware, bench.training
+def train(
+    bench: Bench,
+    task: Task,
+    run: Run,
+    on_epoch: Callable[[Sequence[float]], None],
+    checkpoint: Checkpoint,
+) -> Trained:
+    """`on_epoch` gets the validation scores so far."""
+    hardware, settings, started = bench.hardware, bench.training, time.perf_counter()
     labels, clipped = bench.labels(task.frames, run.condition, run.seed)
     start = np.median([r.median for r in task.frames.records[: len(labels)] if r.valid])
     drawn = dict(run.parameters)
@@ -71,8 +81,9 @@ def train(bench: Bench, task: Task, run: Run, on_epoch: Callable[[int, float], N
             total.add_(value.detach())
 
         take_step = Graphed(step) if hardware.is_cuda else step
-        curve: list[float] = []
-        for epoch in range(settings.epochs):
+        checkpoint.restore(state := State(changing, update, scaler, hardware.device))
+        curve, started = state.curve, started - state.seconds
+        for epoch in range(len(curve), settings.epochs):
             batches, rolls = _epoch(len(labels), settings.batch_size, run.seed, epoch)
             batches, rolls = batches.to(hardware.device), rolls.to(hardware.device)
             steps = len(batches)
@@ -85,15 +96,23 @@ def train(bench: Bench, task: Task, run: Run, on_epoch: Callable[[int, float], N
                     raise DivergenceError("the loss is not finite")
                 curve.append(task.validate(network))
             except DivergenceError as error:
-                return Trained(curve, clipped, divergence=f"{error} in epoch {epoch + 1}")
-            best = min(range(len(curve)), key=lambda at: badness(task.metric, curve[at]))
-            if best == epoch:
-                best_weights = copy.deepcopy(changing.state_dict())
-            on_epoch(epoch + 1, curve[-1])
+                seconds = time.perf_counter() - started
+                return Trained(curve, clipped, seconds, divergence=f"{error} in epoch {epoch + 1}")
+            if _best_epoch(curve, task.metric) == len(curve):
+                state.best_weights = copy.deepcopy(changing.state_dict())
+            if len(curve) < settings.epochs:
+                state.seconds = time.perf_counter() - started
+                checkpoint.save_if_due(state)
+            on_epoch(curve)
 
-        changing.load_state_dict(best_weights)
+        changing.load_state_dict(state.best_weights)
         update.zero_grad()
-    return Trained(curve, clipped, network.eval(), best + 1)
+    seconds = time.perf_counter() - started
+    return Trained(curve, clipped, seconds, network.eval(), _best_epoch(curve, task.metric))
+
+
+def _best_epoch(curve: list[float], metric: str) -> int:
+    return 1 + min(range(len(curve)), key=lambda at: badness(metric, curve[at]))
 
 
 def _epoch(count: int, batch_size: int, seed: int, epoch: int) -> tuple[Tensor, Tensor]:

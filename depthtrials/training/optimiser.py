@@ -29,7 +29,11 @@ class OptimiserParameters(Section):
         """`rate` is a tensor so that the schedule can change it under a CUDA graph."""
         decay = self.weight_decay
         if self.optimizer == "sgd":
-            return torch.optim.SGD(weights, rate, momentum=0.9, weight_decay=decay, fused=True)
+            sgd = torch.optim.SGD(weights, rate, momentum=0.9, weight_decay=decay, fused=True)
+            # torch leaves these uninitialised if float16's scaler skips the first step.
+            for weight in sgd.param_groups[0]["params"]:
+                sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+            return sgd
         adam = torch.optim.AdamW if self.optimizer == "adamw" else torch.optim.Adam
         return adam(
             weights, rate, weight_decay=decay, amsgrad=True, fused=True, capturable=rate.is_cuda

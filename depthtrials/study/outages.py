@@ -1,0 +1,71 @@
+"""Waiting out a database that is restarting, out of reach or locked."""
+
+import functools
+import logging
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import tenacity
+from sqlalchemy.exc import DBAPIError, OperationalError
+
+from depthtrials.common.errors import UnfinishedError, first_line, is_disk_full
+
+log = logging.getLogger(__name__)
+
+PATIENCE = 15 * 60  # seconds
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def database_error(error: BaseException | None) -> DBAPIError | None:
+    """The one behind this error, if there is one: Optuna wraps them in its own."""
+    while isinstance(error, Exception) and not isinstance(error, DBAPIError):
+        error = error.__cause__ or error.__context__
+    return error if isinstance(error, DBAPIError) else None
+
+
+def reason(error: DBAPIError) -> str:
+    return first_line(error.orig or error)
+
+
+def is_outage(error: BaseException) -> bool:
+    if (cause := database_error(error)) is None:
+        return False
+    if name := getattr(cause.orig, "sqlite_errorname", ""):
+        return name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_PROTOCOL"))
+    is_lasting = is_disk_full(cause) or "password" in reason(cause)
+    return cause.connection_invalidated or (isinstance(cause, OperationalError) and not is_lasting)
+
+
+def retrying(seconds: float) -> tenacity.Retrying:
+    def announce(state: tenacity.RetryCallState) -> None:
+        cause = database_error(state.outcome.exception() if state.outcome else None)
+        if state.attempt_number == 2 and cause:
+            log.warning("Waiting for the database (%s).", reason(cause))
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(is_outage),
+        wait=tenacity.wait_exponential(0.25, max=4),
+        stop=tenacity.stop_after_delay(seconds),
+        before_sleep=announce,
+        reraise=True,
+    )
+
+
+def patiently(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a function that is safe to repeat, even if its transaction did commit."""
+
+    @functools.wraps(function)
+    def repeated(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        try:
+            return retrying(PATIENCE)(function, *arguments, **options)
+        except Exception as error:
+            if (cause := database_error(error)) is None:
+                raise
+            problem = "disk is full" if is_disk_full(cause) else "connection or file failed"
+            raise UnfinishedError(
+                f"The database's {problem} ({reason(cause)}). "
+                "What was stored is kept: put that right, and give the command again."
+            ) from None
+
+    return repeated

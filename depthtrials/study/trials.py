@@ -1,0 +1,132 @@
+"""Attempts at slots, as the Optuna trials that the dashboard shows.
+
+They are written in the slot's own transaction, so the two agree whenever a worker dies.
+"""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.artifacts import FileSystemArtifactStore, upload_artifact
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.exceptions import ExperimentalWarning, UpdateFinishedTrialError
+from optuna.study import StudyDirection
+from optuna.trial import TrialState
+from sqlalchemy.orm import Session
+
+from depthtrials.common.directions import DIRECTIONS, HIGHER
+from depthtrials.common.spaces import Range, Space
+from depthtrials.study.plan import Plan
+from depthtrials.study.storage import Storage
+from depthtrials.study.tables import SCORING, Slot
+
+
+class Trials(optuna.storages.RDBStorage):
+    """Optuna's storage, cut down to one study's share of it: a study per arm and phase."""
+
+    def __init__(self, storage: Storage, label: str) -> None:
+        self.label, self.pictures = label, storage.folder.pictures
+        with _quietly():
+            super().__init__(
+                storage.folder.url.render_as_string(hide_password=False), {"pool_pre_ping": True}
+            )
+        self.engine.dispose()  # workers write through their own connection
+
+    def get_all_studies(self) -> list[Any]:
+        return [s for s in super().get_all_studies() if s.study_name.endswith(f" · {self.label}")]
+
+    def start(self, session: Session, plan: Plan, slot: Slot, worker: str) -> int | None:
+        """The new trial's id. Scoring trains nothing, and is no trial."""
+        if slot.phase == SCORING:
+            return None
+        searched = _distributions(plan.spaces[slot.loss])
+        fixed = {name: value for name, value in slot.parameters.items() if name not in searched}
+        trial = optuna.create_trial(
+            state=TrialState.RUNNING,
+            params={name: slot.parameters[name] for name in searched},
+            distributions=searched,
+            user_attrs={"slot": slot.number, "seed": slot.seed, "worker": worker} | fixed,
+        )
+        with self._within(session):
+            return self.create_new_trial(self._study_id(plan, slot), trial)
+
+    def report(self, session: Session, slot: Slot, curve: Sequence[float]) -> None:
+        """Extends the learning curve from where the slot's own ends."""
+        if slot.trial is not None and len(curve) > len(slot.curve):
+            with self._editing(session):
+                for epoch in range(len(slot.curve), len(curve)):
+                    self.set_trial_intermediate_value(slot.trial, epoch + 1, curve[epoch])
+            slot.curve = list(curve)
+
+    def end(
+        self, session: Session, slot: Slot, value: float | None = None, picture: Path | None = None
+    ) -> None:
+        """Without a value, the attempt gave no result. The slot's message says why."""
+        if slot.trial is None:
+            return
+        with self._editing(session):
+            if slot.message:
+                self.set_trial_user_attr(slot.trial, "cause", slot.message)
+            if picture:
+                self.pictures.mkdir(exist_ok=True)
+                upload_artifact(
+                    artifact_store=FileSystemArtifactStore(self.pictures),
+                    file_path=str(picture),
+                    study_or_trial=self.get_trial(slot.trial),
+                    storage=self,
+                )
+            if value is None:
+                self.set_trial_state_values(slot.trial, TrialState.FAIL)
+            else:
+                self.set_trial_state_values(slot.trial, TrialState.COMPLETE, [value])
+
+    def _study_id(self, plan: Plan, slot: Slot) -> int:
+        name = " · ".join([slot.loss, slot.condition, slot.phase, self.label])
+        with suppress(KeyError):
+            return self.get_study_id_from_name(name)
+        higher = DIRECTIONS[plan.metric] == HIGHER
+        direction = StudyDirection.MAXIMIZE if higher else StudyDirection.MINIMIZE
+        with _quietly():
+            study = optuna.create_study(storage=self, study_name=name, direction=direction)
+            study.set_metric_names([f"validation {plan.metric}"])
+        return self.get_study_id_from_name(name)
+
+    @contextmanager
+    def _within(self, session: Session) -> Iterator[None]:
+        """Makes Optuna's commits savepoints of the caller's transaction."""
+        joined = Session(session.connection(), join_transaction_mode="create_savepoint")
+        self.scoped_session.registry.set(joined)
+        try:
+            yield
+        finally:
+            self.scoped_session.remove()
+
+    @contextmanager
+    def _editing(self, session: Session) -> Iterator[None]:
+        # A user of a writable dashboard may have deleted or ended the trial.
+        with self._within(session), suppress(KeyError, UpdateFinishedTrialError):
+            yield
+
+
+def _distributions(space: Space) -> dict[str, BaseDistribution]:
+    distributions: dict[str, BaseDistribution] = {}
+    for name, choice in space.items():
+        if isinstance(choice, Range):
+            distributions[name] = FloatDistribution(choice.low, choice.high, log=choice.log)
+        elif isinstance(choice, list):
+            distributions[name] = CategoricalDistribution(choice)
+    return distributions
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+            yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)
