@@ -1,6 +1,6 @@
 """How often `compare` gives a verdict on simulated scores, with three seeds.
 
-python benchmarks/calibration.py [--repeats 2000]
+python -m benchmarks.calibration [--repeats 2000]
 """
 
 import argparse

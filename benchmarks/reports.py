@@ -1,6 +1,6 @@
 """Time, memory and page size of the `compare` command, from its start to the written report.
 
-    python benchmarks/reports.py
+    python -m benchmarks.reports
 
 The ratio is to a process that only imports pandas and reads the same file.
 """

@@ -1,6 +1,6 @@
 """Seconds per training run under each recipe, against a plain PyTorch loop.
 
-    python benchmarks/training.py [--frames 800] [--epochs 10] [--recipes fast paper]
+    python -m benchmarks.training [--frames 800] [--epochs 10] [--recipes fast paper]
 
 Both sides train the same network with random weights on generated rooms, from inputs that are
 already decoded (and, for `fast`, encoded). The plain side is float32 with the default Adam, copies

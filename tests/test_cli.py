@@ -10,7 +10,7 @@ import pandas as pd
 
 import depthtrials
 from tests import layouts
-from tests.conftest import PASSWORD
+from tests.servers import PASSWORD
 from tests.studies import cli, command, study_file
 
 ROOT = Path(__file__).parent.parent
@@ -62,6 +62,7 @@ def test_wrong_input_gets_a_short_message_and_status_2(tmp_path):
 def test_a_password_comes_from_the_environment_and_is_never_stored(tmp_path, postgres):
     study, out = study_file(tmp_path), tmp_path / "runs/study"
     assert_refused(cli("run", study, "--storage", postgres), "DEPTHTRIALS_STORAGE")
+    assert_refused(cli("worker", out, "--storage", postgres), "DEPTHTRIALS_STORAGE")
     assert cli("run", study, "--workers", 0, DEPTHTRIALS_STORAGE=postgres).returncode == 0
     assert "0 of 8 runs" in cli("status", out, PGPASSWORD=PASSWORD).stdout
     wrong = postgres.replace(PASSWORD, f"{PASSWORD}x")

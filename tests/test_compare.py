@@ -32,6 +32,7 @@ SAVED = {
     "other letter case": lines(HEADER.upper(), FIRST, *REST),
     "empty rows": lines("", HEADER, ",,,,", FIRST, "", *REST, ",,,,"),
     "a title": lines("Scores of the loss study,,,,", "", HEADER, FIRST, *REST),
+    "a no-break space": CLEAN.replace("room 0", "room\xa00", 1),
     "padding": CLEAN.replace(",", " , "),
     "an index column": TABLE.to_csv(),
     "trailing separators": CLEAN.replace("\n", ",\n"),

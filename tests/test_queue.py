@@ -1,154 +1,231 @@
 """The slot queue, with a stand-in for training."""
 
-import math
-import multiprocessing
+import errno
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import ExitStack
 
 import optuna
 import pytest
 from optuna.trial import TrialState
+from sqlalchemy import text
 
-from depthtrials.common.spaces import Range
-from depthtrials.study import attempts
-from depthtrials.study.folder import Folder
-from depthtrials.study.plan import Plan, Search
-from depthtrials.study.queue import Outcome, Queue
-from depthtrials.study.registration import register
+from benchmarks.stand_in import crowd, joined, perform, plan
+from depthtrials import InputError, UnfinishedError
+from depthtrials.study import roster, storage
+from depthtrials.study.queue import Outcome, StudyChangedError
 from depthtrials.study.status import read_status
-from depthtrials.study.storage import Storage
+from depthtrials.study.trials import Trials
 from depthtrials.study.worker import work
 
 
-def plan(trials=20, metric="rms"):
-    space = {"learning_rate": Range(low=1e-5, high=1e-2, log=True)}
-    return Plan(
-        name="queue",
-        baseline="l2",
-        metric=metric,
-        margin=0.02,
-        search=Search(trials=trials),
-        spaces={"l2": space, "l1": space},
-        conditions=["clean"],
-        test_sets=["rooms"],
-    )
+@pytest.fixture
+def join(tmp_path, storage_url):
+    """Each call adds a worker. The first registers the study."""
+    with ExitStack() as stack:
+        yield lambda planned=None: stack.enter_context(joined(tmp_path, storage_url, planned))
 
 
-@contextmanager
-def registered(path, url=None, **options):
-    with Storage(Folder.open(path, url, new=True)) as storage:
-        register(
-            storage, plan(**options), [], settings={}, fingerprints={}, description={}, floors={}
-        )
-        with Queue(storage) as queue:
-            yield queue
+@pytest.fixture
+def short_grace(monkeypatch):
+    monkeypatch.setattr(roster, "HEARTBEAT", 0.1)
+    monkeypatch.setattr(roster, "GRACE", 2)
 
 
-def result(value):
-    return Outcome("complete", {"validation": value, "seconds": 1.0})
+def freeze(queue):
+    queue.closing.set()
 
 
-def stand_in(claim, on_epoch):
-    return result(abs(math.log10(claim.slot.parameters["learning_rate"]) + 3))
+def kill(queue):
+    freeze(queue)
+    queue.member.lock.release()
+
+
+def result(value, **options):
+    return Outcome("complete", {"validation": value, "seconds": 1.0}, **options)
 
 
 def slots(queue, phase=None):
-    with queue.storage.transaction() as session:
+    with queue.storage.snapshot() as session:
         return [slot for slot in queue.storage.slots(session) if phase in (None, slot.phase)]
 
 
 def optuna_trials(queue):
-    storage = queue.attempts.storage
-    studies = [
-        optuna.load_study(study_name=n, storage=storage)
-        for n in optuna.get_all_study_names(storage)
+    names = optuna.get_all_study_names(queue.trials)
+    trials = [
+        t for n in names for t in optuna.load_study(study_name=n, storage=queue.trials).trials
     ]
-    return [trial for study in studies for trial in study.trials]
+    queue.trials.engine.dispose()
+    return trials
 
 
-def join(path, url, barrier):
-    def slowly(claim, on_epoch):
-        time.sleep(0.1)
-        return stand_in(claim, on_epoch)
+def test_sixteen_workers_on_an_empty_database_run_exactly_the_budget_of_one(tmp_path, storage_url):
+    def contents(queue):
+        return {(s.loss, s.phase, s.number): (s.parameters, s.seed, s.state) for s in slots(queue)}
 
-    barrier.wait()
-    with Storage(Folder.open(path, url)) as storage, Queue(storage) as queue:
-        work(queue, slowly)
-
-
-def test_several_processes_run_exactly_the_budget_of_one(tmp_path, storage_url):
-    for name in ("one", "many"):
-        (tmp_path / name).mkdir()
-    with registered(tmp_path / "one", storage_url) as queue:
-        work(queue, stand_in)
-        alone = {(s.loss, s.phase, s.number): (s.parameters, s.seed) for s in slots(queue)}
-    with registered(tmp_path / "many", storage_url) as queue:
-        context = multiprocessing.get_context("spawn")
-        arguments = (tmp_path / "many", storage_url, context.Barrier(4))
-        workers = [context.Process(target=join, args=arguments) for _ in range(4)]
-        for worker in workers:
-            worker.start()
-        for worker in workers:
-            worker.join(120)
-        assert [worker.exitcode for worker in workers] == [0] * 4
-        assert {(s.loss, s.phase, s.number): (s.parameters, s.seed) for s in slots(queue)} == alone
-        assert len({slot.worker for slot in slots(queue)}) > 1
-        # PostgreSQL holds both studies.
-        expected = 2 * 23 * (2 if storage_url else 1)
-        assert Counter(trial.state for trial in optuna_trials(queue)) == {
-            TrialState.COMPLETE: expected
-        }
+    crowd(tmp_path / "many", storage_url, plan(losses=3), workers=16, seconds=0.2)
+    with (
+        joined(tmp_path / "one", storage_url, plan(losses=3)) as one,
+        joined(tmp_path / "many", storage_url) as many,
+    ):
+        work(one, perform)
+        assert contents(many) == contents(one)
+        assert len({slot.worker for slot in slots(many)}) > 4
+        trials = optuna_trials(many)
+    assert Counter(trial.state for trial in trials) == {TrialState.COMPLETE: 3 * 23}
+    assert len({trial.params["learning_rate"] for trial in trials}) == 20
+    assert {len(trial.intermediate_values) for trial in trials} == {10}
 
 
 @pytest.mark.parametrize(("metric", "winner"), [("rms", 1), ("delta1", 0)])
 def test_the_best_trial_is_retrained_with_new_seeds_and_ties_go_low(tmp_path, metric, winner):
-    with registered(tmp_path, trials=4, metric=metric) as queue:
+    with joined(tmp_path, None, plan(trials=4, metric=metric)) as queue:
         work(queue, lambda claim, _: result([0.9, 0.2, 0.2, 0.9][claim.slot.number]))
         search, finals = slots(queue, "search"), slots(queue, "final")
     assert [slot.parameters for slot in finals] == [search[winner].parameters] * 6
     assert ({slot.seed for slot in search}, [slot.seed for slot in finals]) == ({0}, [1, 2, 3] * 2)
 
 
-def test_a_silent_workers_slot_is_taken_over_and_its_late_result_dropped(
-    tmp_path, storage_url, monkeypatch
-):
-    monkeypatch.setattr(attempts, "HEARTBEAT", 1)
-    monkeypatch.setattr(attempts, "GRACE", 2)
-    with registered(tmp_path, storage_url, trials=3) as queue:
-        silent, healthy = queue.claim(), queue.claim()
-        with queue.beating(healthy):
-            time.sleep(3.2)
-            successor, following = queue.claim(), queue.claim()
-        assert (successor.slot.id, following.slot.number) == (silent.slot.id, 2)
-        queue.finish(silent, result(0.1))
-        queue.finish(successor, result(0.5))
-        queue.finish(silent, result(0.1))
-        assert slots(queue)[0].validation == 0.5
+def test_a_frozen_workers_slot_is_taken_over_and_its_late_result_dropped(short_grace, join):
+    frozen, healthy, third, fourth = join(plan(trials=3)), join(), join(), join()
+    late, _ = frozen.claim(), healthy.claim()
+    freeze(frozen)
+    late.attempt.checkpoint.write_text("three epochs")
+    time.sleep(2.5)
+    assert [worker.slot for worker in read_status(third.storage).workers if worker.slot] == [
+        "loss0 (clean), trial 1"
+    ]
+    successor, following = third.claim(), fourth.claim()
+    assert (successor.slot.id, following.slot.number) == (late.slot.id, 2)
+    assert successor.attempt.checkpoint.read_text() == "three epochs"
+
+    for claim, content in ((successor, "successor"), (late, "late")):
+        claim.attempt.model.write_text(content)
+    assert not frozen.finish(late, result(0.1, model=late.attempt.model))
+    assert third.finish(successor, result(0.5, model=successor.attempt.model))
+    assert not frozen.finish(late, result(0.1, model=late.attempt.model))
+    stored = slots(third)[0]
+    assert stored.validation == 0.5
+    assert (third.storage.folder.path / stored.model).read_text() == "successor"
+    assert frozen.claim() is not None  # it may work on
 
 
-def test_an_interrupted_attempt_gives_its_slot_back(tmp_path):
+def test_an_outage_does_not_make_the_living_look_dead(short_grace, join):
+    first, second = join(plan()), join()
+    held = first.claim()
+    freeze(first)
+    freeze(second)
+    time.sleep(2.5)
+    assert second.claim().slot.id != held.slot.id
+    assert first.finish(held, result(0.5))
+
+
+def test_a_slot_fails_after_ten_deaths_that_no_one_waited_out(join):
+    join(plan(trials=1, losses=1))
+    for _ in range(10):
+        queue = join()
+        assert queue.claim().slot.number == 0
+        kill(queue)
+    queue = join()
+    assert queue.claim() is None
+    assert "died 10 times" in read_status(queue.storage).failures[0].cause
+    assert [trial.state for trial in optuna_trials(queue)] == [TrialState.FAIL] * 10
+    for _ in range(2):  # a new `run` resets the count
+        queue = join(plan(trials=1, losses=1))
+        assert queue.claim()
+        kill(queue)
+
+
+def test_an_interrupted_worker_gives_its_slot_back_and_no_blame(tmp_path, storage_url):
     def interrupted(claim, on_epoch):
         raise KeyboardInterrupt
 
-    with registered(tmp_path, trials=2) as queue:
-        with pytest.raises(KeyboardInterrupt):
-            work(queue, interrupted)
-        assert {slot.state for slot in slots(queue)} == {"waiting"}
+    with pytest.raises(KeyboardInterrupt), joined(tmp_path, storage_url, plan()) as queue:
+        work(queue, interrupted)
+    with joined(tmp_path, storage_url) as queue:
+        assert {(s.state, s.errors, s.deaths) for s in slots(queue)} == {("waiting", 0, 0)}
+        assert len(read_status(queue.storage).workers) == 1
 
 
-def test_a_failure_holds_back_only_its_own_loss_until_the_next_run(tmp_path):
+def test_a_slot_fails_after_three_errors_and_holds_back_only_its_own_loss(join):
+    tries = Counter()
+
     def fragile(claim, on_epoch):
-        if (claim.slot.loss, claim.slot.number) == ("l2", 1):
+        tries[key := (claim.slot.loss, claim.slot.phase, claim.slot.number)] += 1
+        if key == ("loss0", "search", 1) or tries[key] < 3:
             raise MemoryError("no room")
-        return stand_in(claim, on_epoch)
+        return result(0.5)
 
-    with registered(tmp_path, trials=3) as queue:
-        work(queue, fragile)
-        status = read_status(queue.storage)
-        assert [arm.finals for arm in status.arms] == [(0, 3), (3, 3)]
-        assert [slot.message for slot in status.failed] == ["MemoryError: no room"]
-        assert status.seconds_left == 5  # a trial, three seeds and the scoring, at 1 s each
-    with registered(tmp_path, trials=3) as queue:
-        work(queue, stand_in)
-        assert read_status(queue.storage).runs == (12, 12)
+    work(queue := join(plan(trials=3)), fragile)
+    status = read_status(queue.storage)
+    assert ([arm.seeds for arm in status.arms], set(tries.values())) == ([(0, 3), (3, 3)], {3})
+    assert [str(failure)[:37] for failure in status.failures] == [
+        "loss0 (clean), trial 1: Out of memory"
+    ]
+    assert status.seconds_left == 5  # a trial, three seeds and the scoring, at 1 s each
+    work(join(plan(trials=3)), fragile)
+    assert tries["loss0", "search", 1] == 6
+    work(join(plan(trials=3)), perform)
+    assert read_status(queue.storage).runs == (12, 12)
+
+
+def test_a_full_disk_is_named_and_stops_the_worker(tmp_path):
+    def full(claim, on_epoch):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with joined(tmp_path, None, plan()) as queue:
+        with pytest.raises(UnfinishedError, match="The disk is full"):
+            work(queue, full)
+        assert sum(slot.attempts for slot in slots(queue)) == 1
+
+
+def test_a_full_database_is_named(tmp_path):
+    with joined(tmp_path, None, plan(trials=200)) as queue:
+        freeze(queue)
+        with queue.storage.locked() as session:  # the one pooled connection keeps the limit
+            session.execute(text("PRAGMA max_page_count = 1"))
+        with pytest.raises(UnfinishedError, match="disk is full"):
+            work(queue, perform)
+
+
+@pytest.mark.parametrize("step", ["create_new_trial", "set_trial_state_values"])
+def test_a_worker_frozen_in_the_lock_loses_it_and_repeats_its_step(
+    tmp_path, postgres, monkeypatch, step
+):
+    monkeypatch.setattr(storage, "LONGEST_HOLD", "500ms")
+    original, others = getattr(Trials, step), []
+
+    def freezing(*arguments):
+        monkeypatch.setattr(Trials, step, original)
+        others.append(other.claim())  # waits until the server ends the frozen transaction
+        return original(*arguments)
+
+    with joined(tmp_path, postgres, plan()) as queue, joined(tmp_path, postgres) as other:
+        monkeypatch.setattr(Trials, step, freezing)
+        claim = queue.claim()
+        assert queue.finish(claim, result(0.5))
+        assert others[0].slot.id != claim.slot.id
+        states = Counter(trial.state for trial in optuna_trials(queue))
+    assert states == {TrialState.COMPLETE: 1, TrialState.RUNNING: 1}
+
+
+def test_a_claim_whose_reply_was_lost_strands_no_slot(join):
+    queue = join(plan())
+    assert queue.claim().slot.id == queue.claim().slot.id
+
+
+def test_a_worker_must_prepare_again_for_new_losses_but_not_for_more_trials(join):
+    queue = join(plan(trials=2))
+    join(plan(trials=3))
+    assert queue.claim()
+    join(plan(trials=3, losses=3))
+    with pytest.raises(StudyChangedError):
+        queue.claim()
+
+
+def test_two_machines_may_not_share_sqlite(tmp_path, monkeypatch):
+    with joined(tmp_path, None, plan()):
+        monkeypatch.setattr(roster, "machine", lambda: "another")
+        monkeypatch.setattr(roster.socket, "gethostname", lambda: "another")
+        with pytest.raises(InputError, match="cannot share"), joined(tmp_path, None):
+            pass

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import depthtrials
-from tests.conftest import program
 from tests.scores import noise, scores
+from tests.servers import program
 from tests.studies import study_file
 
 HOSTILE = ["<b>&_%=1+1", "=1+1", "</script><img src=x onerror=alert(1)>", r"[a]\input{x}|δ*深"]

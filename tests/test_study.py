@@ -17,7 +17,7 @@ from depthtrials.reports import terminal
 from depthtrials.study import workshop
 from depthtrials.training import inputs, loop
 from tests import layouts
-from tests.conftest import PASSWORD
+from tests.servers import PASSWORD
 from tests.studies import PAPER, study_file
 
 

@@ -130,6 +130,7 @@ def compare(
 
 def main() -> None:
     interrupt_on_signals()
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="depthtrials")
     except InputError as error:

@@ -39,7 +39,8 @@ def colours(losses: Iterable[str]) -> dict[str, str]:
 
 def axis(title: str = "", **options: Any) -> dict[str, Any]:
     label = {"text": text(title), "standoff": 8}
-    return {"title": label, "automargin": True, "gridcolor": "#e9edf1", "zeroline": False} | options
+    lines = {"gridcolor": "#e9edf1", "zeroline": False}
+    return {"title": label, "automargin": True, "ticklabelstandoff": 4} | lines | options
 
 
 def categories(names: Sequence[str], **options: Any) -> dict[str, Any]:
@@ -53,7 +54,14 @@ def figure(traces: list[dict], x: dict, y: dict, height: int = 320, **layout: An
         "height": height,
         "margin": {"l": 10, "r": 10, "t": 10, "b": 10},
         "font": {"family": "system-ui, sans-serif", "size": 13, "color": INK},
-        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
+        "legend": {
+            "itemsizing": "constant",
+            "orientation": "h",
+            "x": 0,
+            "y": 1,
+            "yanchor": "bottom",
+            "traceorder": "normal",
+        },
         "hovermode": "closest",
         "dragmode": False,  # so that a phone scrolls past it
     }

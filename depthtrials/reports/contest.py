@@ -165,6 +165,9 @@ class Contest:
         left_by_seeds = test.seed_variance * seeds / significance.MOST_SEEDS
         if left_by_seeds >= max(test.scene_variance, test.search_variance):
             return f"the difference is too small for {significance.MOST_SEEDS} seeds to find"
+        why = f"since {significance.MOST_SEEDS} seeds alone would not do"
         if test.search_variance > test.scene_variance:
-            return change("needs more trials", f"set trials = {2 * (trials or 0)} under [search]")
-        return change("needs more test scenes", "add a larger set as [data.test.NAME]")
+            return change(
+                f"needs more trials, {why}", f"set trials = {2 * (trials or 0)} under [search]"
+            )
+        return change(f"needs more test scenes, {why}", "add a larger set as [data.test.NAME]")

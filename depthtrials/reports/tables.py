@@ -39,6 +39,7 @@ def results_table(
     analysis: Analysis, records: Records | None, place: Place, only: Collection[str] = ()
 ) -> ResultsTable:
     contests = [each for each in analysis.places[place].values() if not only or each.metric in only]
+    contests.sort(key=lambda each: each.metric != analysis.metrics[0])
     headers = [f"{each.metric} {'↑' if each.direction > 0 else '↓'}" for each in contests]
     rows = [Row(loss, [_cell(each, loss) for each in contests]) for loss in contests[0].contenders]
     if floor := wording.floor(records, place):

@@ -73,4 +73,5 @@ def _section(results: Results, analysis: Analysis, place: Place) -> Iterator[Ren
         for field in ("note", "advice"):
             yield from (Text(remark, "dim") for remark in wording.remarks(contest, field))
     answer = wording.answer(contest, records)
-    yield Text.assemble("\n", (answer.headline, "bold"), " ", " ".join(answer.sentences), "\n")
+    yield Text.assemble("\n", (answer.headline, "bold"), " ", " ".join(answer.sentences))
+    yield Text(f"{answer.parameters}\n" if answer.parameters else "")

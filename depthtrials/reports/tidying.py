@@ -1,6 +1,7 @@
 """Checking a table of scores, with messages that name the row."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -39,6 +40,9 @@ def tidied(table: pd.DataFrame, required: Iterable[str], what: str) -> pd.DataFr
 def _labels(column: pd.Series) -> pd.Categorical:
     codes, values = pd.factorize(column, use_na_sentinel=False)
     texts = ["" if pd.isna(value) else str(value).strip() for value in values]
+    texts = [
+        unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ") for text in texts
+    ]
     # The quote that keeps a name from being run as a formula is not part of it.
     texts = [re.sub(f"^'(?={FORMULA})", "", text) for text in texts]
     if column.name == "metric":
@@ -48,7 +52,8 @@ def _labels(column: pd.Series) -> pd.Categorical:
     merged, names = pd.factorize(np.array(texts, dtype=object))
     spellings: dict[str, str] = {}
     for name in [] if column.name == "image" else names:
-        if (other := spellings.setdefault(name.lower(), name)) != name:
+        folded = unicodedata.normalize("NFKC", name).lower().rstrip(".")
+        if (other := spellings.setdefault(folded, name)) != name:
             row = row_name(column.index[np.argmax(codes == texts.index(name))])
             raise InputError(
                 f'{row}: {column.name} "{name}" is "{other}" elsewhere. Use one spelling.'

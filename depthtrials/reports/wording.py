@@ -27,6 +27,7 @@ from depthtrials.reports.contest import (
 class Answer:
     headline: str
     sentences: list[str]
+    parameters: str = ""
 
 
 def place_name(place: Place) -> str:
@@ -105,7 +106,8 @@ def answer(contest: Contest, records: Records | None) -> Answer:
             )
             sentences += [f"{pick} has the best mean.", f"{_margin(contest, lead)}, {outcome}."]
             if lead.advice:
-                sentences.append(f"For that comparison: {lead.advice}.")
+                advice = lead.advice.replace("needs", "deciding it needs", 1)
+                sentences.append(f"{advice[0].upper()}{advice[1:]}.")
     else:
         pick, headline = base.name, f"Keep {base.name}."
     if by_verdict[EQUIVALENT]:
@@ -115,9 +117,8 @@ def answer(contest: Contest, records: Records | None) -> Answer:
         sentences.append(f"Worse than {base.name}: {listing(by_verdict[WORSE])}.")
     if absent := [each.name for each in contest.contenders.values() if each.obstacle]:
         sentences.append(f"Not ranked: {listing(absent)}.")
-    if chosen := parameters(records, contest.condition, pick):
-        sentences.append(f"{pick} was trained with {chosen}.")
-    return Answer(headline, sentences)
+    chosen = parameters(records, contest.condition, pick)
+    return Answer(headline, sentences, chosen and f"{pick} was trained with {chosen}.")
 
 
 def _margin(contest: Contest, comparison: Comparison) -> str:
@@ -146,7 +147,7 @@ def remarks(contest: Contest, field: str) -> Iterator[str]:
             by_text.setdefault(text, []).append(each.loss)
     for text, losses in by_text.items():
         everyone = len(losses) == len(contest.against_baseline) > 2
-        yield f"{'Every loss' if everyone else ', '.join(losses)}: {text}."
+        yield f"{'Every comparison' if everyone else ', '.join(losses)}: {text}."
 
 
 def floor(records: Records | None, place: Place) -> Mapping[str, Any]:

@@ -37,7 +37,7 @@ class DataSet:
         records = self.frames.records
         kept = [record for record in records if record.valid]
         crop = "none"
-        if self.source.crop:
+        if self.source.crop and self.key != TRAIN:
             rows, columns = self.source.window(*records[0].shape)
             crop = f"rows {rows.start}:{rows.stop}, columns {columns.start}:{columns.stop}"
         return {
