@@ -59,7 +59,7 @@ def postgres_programs():
 
 
 @contextmanager
-def running_postgres(name="tester"):
+def running_postgres(name="tester", settings=""):
     """Far from UTC, and with a password."""
     programs, port = postgres_programs(), free_port()
     user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
@@ -74,7 +74,7 @@ def running_postgres(name="tester"):
 
         def start():
             options = f"-h 127.0.0.1 -p {port} -k '' -c fsync=off -c timezone=Asia/Tokyo"
-            call("pg_ctl", "-w", "-l", "log", "-o", options, "start")
+            call("pg_ctl", "-w", "-l", "log", "-o", options, "-o", settings, "start")
 
         @contextmanager
         def down():
@@ -164,6 +164,8 @@ PartitionName=tests Nodes=ALL Default=YES State=UP
 def running_slurm():
     """A cluster of this one machine. Yields the environment that its commands need."""
     daemons = {name: program(name) for name in ("munged", "slurmctld", "slurmd")}
+    if not socket.gethostbyname(socket.gethostname()).startswith("127."):
+        pytest.skip("Slurm would listen on this machine's name, which is not loopback")
     with tempfile.TemporaryDirectory() as folder, Processes() as start:
         home, host = Path(folder), socket.gethostname().split(".")[0]
         ports = free_port(), free_port()
