@@ -36,7 +36,7 @@ GRACE = roster.GRACE if IS_LONG else 3
 STUDY = PAPER | {
     "data.train": {"kind": "rooms", "count": 32, "seed": 1},
     "training.epochs": 8,
-    "search.trials": 30 if IS_LONG else 5,
+    "search.trials": 90 if IS_LONG else 5,
 }
 
 
