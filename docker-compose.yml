@@ -46,6 +46,7 @@ services:
       postgres:
         condition: service_healthy
 
+  # For GPUs instead: docker compose up gpu dashboard
   worker:
     <<: *depthtrials
     command: [depthtrials, worker, "${OUT:-runs/compose}", --device, cpu]

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from depthtrials.common.directions import DIRECTIONS
+from depthtrials.common.directions import DIRECTIONS, EXTRA
 
 SIZES = [(12, 3, 325), (12, 3, 27_778), (100, 10, 1000)]  # losses, seeds, images
 
@@ -23,7 +23,8 @@ def write_scores(path: Path, losses: int, seeds: int, images: int) -> None:
     labels = [[f"loss_{n}" for n in range(losses)], range(seeds), range(images)]
     table = pd.MultiIndex.from_product(labels, names=["loss", "seed", "image"]).to_frame(False)
     table["group"] = "scan_" + (table["image"] // 33).astype(str)
-    table[list(DIRECTIONS)] = np.random.default_rng(0).random((len(table), len(DIRECTIONS)))
+    metrics = [name for name in DIRECTIONS if name not in EXTRA]
+    table[metrics] = np.random.default_rng(0).random((len(table), len(metrics)))
     table.to_csv(path, index=False)
 
 

@@ -9,11 +9,10 @@ from depthtrials.common.errors import UnfinishedError, some_of
 from depthtrials.common.progress import Progress, silent
 from depthtrials.reports.analysis import analyse
 from depthtrials.reports.contest import EXTENDED_LEVEL, LEVEL, Rules
-from depthtrials.reports.luck import search_luck
+from depthtrials.reports.luck import no_luck, search_luck
 from depthtrials.reports.results import Results
 from depthtrials.study.folder import Folder
 from depthtrials.study.records import read_records
-from depthtrials.study.status import read_status
 from depthtrials.study.storage import Storage
 
 Location = str | os.PathLike[str]
@@ -53,43 +52,41 @@ def work(
 ) -> Results | None:
     """Joins a registered study until nothing is left. `moved` maps its paths to this machine's.
 
-    The worker that ends the last slot writes the report, and returns the results.
+    Then, if it `concludes`, it writes the report and returns the results.
     """
     with Storage(Folder.open(Path(folder), storage), WORKERS_WAIT) as opened:
         from depthtrials.study.joining import join
 
-        was_last = join(opened, device, moved or {}, progress)
-        failures = list(map(str, read_status(opened).failures))
-    if concludes and was_last:
-        return _conclude(Path(folder), storage)
-    _refuse_failures(failures if concludes else [])
-    return None
+        join(opened, device, moved or {}, progress)
+    return _conclude(Path(folder), storage) if concludes else None
 
 
 def _conclude(folder: Path, storage: str | None) -> Results:
-    results = load(folder, storage=storage)
+    results = _load(folder, storage, WORKERS_WAIT)
     results.write(folder / "report")
-    _refuse_failures(results.records.failures if results.records else [])
-    return results
-
-
-def _refuse_failures(failures: list[str]) -> None:
-    if failures:
+    if failures := results.records and results.records.failures:
         listing = some_of(failures, separator="\n  ")
         raise UnfinishedError(
             f"The study is not finished, because these failed:\n  {listing}\n"
             "Remove the cause and give the `run` command again: only what is missing is trained."
         )
+    return results
 
 
 def load(folder: Location, *, storage: str | None = None) -> Results:
     """The results stored so far, also of an unfinished study."""
-    with Storage(Folder.open(Path(folder), storage)) as opened:
+    return _load(Path(folder), storage, wait=0)
+
+
+def _load(folder: Path, storage: str | None, wait: float) -> Results:
+    with Storage(Folder.open(folder, storage), wait) as opened:
         records = read_records(opened)
     settings = records.settings
     level = EXTENDED_LEVEL if records.extended else LEVEL
     rules = Rules(records.baseline, settings["margin"], level, settings["search"]["trials"])
     luck = search_luck(records.best_trials)
+    if settings["search"]["per_seed"]:
+        luck = no_luck(records.scores)
     analysis = analyse(records.scores, rules, search_luck=luck, untested=records.untested)
     metrics = sorted(analysis.metrics, key=lambda metric: metric != settings["metric"])
-    return Results(settings["name"], replace(analysis, metrics=metrics), records, Path(folder))
+    return Results(settings["name"], replace(analysis, metrics=metrics), records, folder)

@@ -36,7 +36,7 @@ def demo(
 
 @app.command()
 def init(
-    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="fast or paper.")],
+    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="fast, paper or edges.")],
     file: Annotated[Path, typer.Argument(metavar="[FILE]")] = Path("study.toml"),
 ) -> None:
     """Write a commented study file to start from."""

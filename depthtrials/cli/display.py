@@ -87,6 +87,7 @@ def show_status(status: "Status") -> None:
         ]
         out.print("", terminal.table(["worker", "device", "doing", "epochs"], rows, 3))
     for failure in status.failures:
-        out.print(f"Failed: {failure}", style="red")
+        label, style = ("Trying again", "yellow") if failure.is_retried else ("Failed", "red")
+        out.print(f"{label}: {failure}", style=style)
     if not status.finished and not status.workers:
         out.print("No worker is running. Give the `run` command again to go on.")

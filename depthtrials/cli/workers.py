@@ -27,7 +27,10 @@ def worker(
     """Join a registered study, from any machine that sees DIR."""
     from depthtrials import api
     from depthtrials.cli import display
+    from depthtrials.study import crew
 
+    if supervised:
+        crew.end_with_supervisor()
     try:
         with display.progress(quiet=supervised) as progress:
             results = api.work(
@@ -44,8 +47,6 @@ def worker(
         raise
     if results:
         display.show_results(results, folder / "report")
-    elif not supervised:
-        print("The study is finished.")
 
 
 def submit(

@@ -1,5 +1,7 @@
 """Which way each ranked metric is better. `scale` is shown but not ranked, so it is absent."""
 
+from collections.abc import Sequence
+
 LOWER, HIGHER = -1, 1
 
 DIRECTIONS = {
@@ -12,9 +14,17 @@ DIRECTIONS = {
     "sq_rel": LOWER,
     "rms_log": LOWER,
     "shape": LOWER,
+    "kld": LOWER,
+    "boundary_f1": HIGHER,
 }
+EXTRA = ("kld", "boundary_f1")  # slow, and so computed only on request
 
 
 def badness(metric: str, value: float) -> float:
     """A sort key that puts the best value first."""
     return -DIRECTIONS[metric] * value
+
+
+def best_epoch(curve: Sequence[float], metric: str) -> int:
+    """Counted from 1. Ties go to the earlier."""
+    return 1 + min(range(len(curve)), key=lambda at: badness(metric, curve[at]))

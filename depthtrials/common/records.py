@@ -18,6 +18,7 @@ class Records:
     baseline: str
     spaces: dict[str, Space]  # per loss
     departures: list[str]  # from the recipe's defaults
+    code: dict[str, str]  # the text of the user's own files, by name
     extended: bool  # by seeds or trials, once it was finished
     data: dict[str, dict[str, Any]]  # counts and scoring rule, by study-file key
 

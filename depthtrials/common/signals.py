@@ -1,5 +1,10 @@
+"""Stopping on request."""
+
 import signal
+import threading
 from typing import NoReturn
+
+_asked = threading.Event()
 
 
 def interrupt_on_signals() -> None:
@@ -8,7 +13,14 @@ def interrupt_on_signals() -> None:
     def interrupt(*_: object) -> NoReturn:
         # A worker that got the terminal's Ctrl-C also gets its supervisor's SIGTERM.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        _asked.set()
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGTERM, interrupt)
+
+
+def stop_if_asked() -> None:
+    """An interrupt is lost if it lands in a finaliser, or in a library's clean-up."""
+    if _asked.is_set():
+        raise KeyboardInterrupt

@@ -1,10 +1,15 @@
 """What a parameter can be: a range or a list of choices is searched, a plain value is fixed."""
 
+import itertools
+import math
+import random
 from typing import Self
 
 from pydantic import model_validator
 
 from depthtrials.common.sections import Section
+
+MOST_CORNERS = 128
 
 
 class Range(Section):
@@ -38,3 +43,12 @@ def extremes(choice: Choice) -> list[Value]:
     if isinstance(choice, Range):
         return [choice.low, choice.high]
     return choice if isinstance(choice, list) else [choice]
+
+
+def corners(space: Space) -> list[dict[str, Value]]:
+    """Every combination of extremes; of very many, a fixed sample."""
+    ends = {name: extremes(choice) for name, choice in space.items()}
+    if math.prod(map(len, ends.values())) <= MOST_CORNERS:
+        return [dict(zip(ends, each, strict=True)) for each in itertools.product(*ends.values())]
+    pick = random.Random(0).choice
+    return [{name: pick(values) for name, values in ends.items()} for _ in range(MOST_CORNERS)]

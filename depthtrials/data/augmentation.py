@@ -4,17 +4,21 @@ The random numbers are drawn beforehand and passed in, `DICE` per image and unif
 A seed thus gives the same augmentation on any device and under any loss.
 """
 
+import math
 from collections.abc import Collection
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-Augmentation = Literal["flip", "jitter", "swap"]
+from depthtrials.common.images import Size
+
+Augmentation = Literal["flip", "jitter", "swap", "rotate"]
 
 DICE = 5
 JITTER = 0.2  # brightness, contrast and saturation each change by up to this share
 SWAP_CHANCE = 0.25
+TURN = 5  # degrees, either way
 
 
 def flipped(dice: Tensor, kinds: Collection[Augmentation]) -> Tensor:
@@ -22,9 +26,22 @@ def flipped(dice: Tensor, kinds: Collection[Augmentation]) -> Tensor:
     return dice[:, 0] < (0.5 if "flip" in kinds else 0)
 
 
-def mirror(maps: Tensor, which: Tensor) -> Tensor:
-    """(B, C, H, W), with the chosen frames mirrored left to right."""
-    return torch.where(which.view(-1, 1, 1, 1), maps.flip(-1), maps)
+def move(maps: Tensor, dice: Tensor, kinds: Collection[Augmentation], size: Size) -> Tensor:
+    """Mirrors and turns (B, 3, H, W) images of this size, or their (B, 1, h, w) depth alike."""
+    maps = torch.where(flipped(dice, kinds).view(-1, 1, 1, 1), maps.flip(-1), maps)
+    if "rotate" not in kinds:
+        return maps
+    # Where a die falls within its half is independent of which half, and so of the flip.
+    angle = (math.radians(TURN) * (2 * (2 * dice[:, 0] % 1) - 1)).view(-1, 1, 1)
+    y, x = ((2 * torch.arange(n, device=maps.device) + 1) / n - 1 for n in maps.shape[-2:])
+    y, aspect = y[:, None], size[1] / size[0]
+    source = [
+        angle.cos() * x - angle.sin() * y / aspect,
+        angle.sin() * x * aspect + angle.cos() * y,
+    ]
+    # Depth is never blended, and the corners become holes.
+    mode = "nearest" if maps.shape[1] == 1 else "bilinear"
+    return torch.nn.functional.grid_sample(maps, torch.stack(source, -1), mode, align_corners=False)
 
 
 def recolour(images: Tensor, dice: Tensor, kinds: Collection[Augmentation]) -> Tensor:

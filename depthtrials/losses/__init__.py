@@ -3,14 +3,28 @@
 In the formulas p is the prediction and y the target, in metres, and r = p − y.
 """
 
-import itertools
+import os
+from pathlib import Path
 
-from depthtrials.common.errors import unknown
-from depthtrials.common.spaces import Range, Space, extremes
-from depthtrials.losses import robust, standard, superset  # noqa: F401  (they register)
-from depthtrials.losses.base import REGISTRY, Loss, parameter
+from depthtrials.common import own_code
+from depthtrials.common.errors import InputError, unknown
+from depthtrials.common.spaces import Range, Space, corners
+from depthtrials.losses import contract, edges, robust, standard, superset  # noqa: F401
+from depthtrials.losses.base import REGISTRY, Loss, masked_mean, parameter, register
+from depthtrials.losses.sums import sum_of
 
-__all__ = ["Loss", "Range", "create", "names", "parameter", "search_space"]
+__all__ = [
+    "Loss",
+    "Range",
+    "check",
+    "create",
+    "find",
+    "masked_mean",
+    "names",
+    "parameter",
+    "register",
+    "search_space",
+]
 
 
 def names() -> list[str]:
@@ -19,18 +33,48 @@ def names() -> list[str]:
 
 def create(name: str, /, **parameters: object) -> Loss:
     """The named loss, called as `loss(prediction, target, mask)`."""
-    return _find(name)(**parameters)
+    return find(name)(**parameters)
 
 
-def search_space(name: str, given: Space | None = None) -> Space:
+def find(name: str, folder: str | os.PathLike[str] = ".") -> type[Loss]:
+    """The class of a built-in loss, of "file.py:Name" in `folder`, or of a sum such as "l1+ssim"."""
+    terms = [term.strip() for term in name.split("+")]
+    if len(terms) > 1:
+        if len(set(terms)) < len(terms):
+            raise InputError(f'"{name}" holds a term twice. Give it a larger weight instead.')
+        return sum_of({term: find(term, folder) for term in terms})
+    if not own_code.is_own(name):
+        if name not in REGISTRY:
+            raise unknown("loss", name, names())
+        return REGISTRY[name]
+    code = own_code.load(name, Path(folder))
+    if not (isinstance(code.value, type) and issubclass(code.value, Loss)):
+        raise InputError(f"{name} must be a subclass of depthtrials.losses.Loss.")
+    return type(code.value.__name__, (code.value,), {"own": (code,)})
+
+
+def search_space(loss: str | type[Loss], given: Space | None = None) -> Space:
     """What a study draws for this loss. Refuses a space that holds an impossible value."""
-    space = _find(name).search_space(given or {})
-    for corner in itertools.product(*map(extremes, space.values())):
-        create(name, **dict(zip(space, corner, strict=True)))
+    kind = find(loss) if isinstance(loss, str) else loss
+    with own_code.explained():
+        space = kind.search_space(given or {})
+        for corner in corners(space):
+            kind(**corner)
+    for name, choice in space.items():
+        if isinstance(choice, Range) and kind.declared[name].whole:
+            raise InputError(
+                f"{name} is a whole number. Give a list of choices, such as [1, 2, 4]."
+            )
     return space
 
 
-def _find(name: str) -> type[Loss]:
-    if name not in REGISTRY:
-        raise unknown("loss", name, names())
-    return REGISTRY[name]
+def check(loss: str | Loss | type[Loss]) -> None:
+    """Holds a loss to what every built-in one promises. Raises `InputError` with what it breaks.
+
+    A name or class is tried with its defaults and at the corners of its search ranges.
+    """
+    if isinstance(loss, Loss):
+        contract.check([loss])
+        return
+    kind = find(loss) if isinstance(loss, str) else loss
+    contract.check([kind(**values) for values in [{}, *corners(search_space(kind))]])

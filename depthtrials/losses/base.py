@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from depthtrials.common.errors import InputError, unknown
+from depthtrials.common.own_code import OwnCode
 from depthtrials.common.spaces import Range, Space
 
 PIXELS = (1, 2, 3)
@@ -22,6 +23,7 @@ class Parameter:
     above: float
     at_least: float
     at_most: float
+    whole: bool
 
     def checked(self, name: str, value: object) -> float:
         if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
@@ -31,10 +33,11 @@ class Parameter:
             (number > self.above, f"above {self.above:g}"),
             (number >= self.at_least, f"at least {self.at_least:g}"),
             (number <= self.at_most, f"at most {self.at_most:g}"),
+            (number.is_integer() or not self.whole, "a whole number"),
         ]:
             if not holds:
                 raise InputError(f"{name} must be {bound}, not {number:g}.")
-        return number
+        return int(number) if self.whole else number
 
 
 def parameter(
@@ -44,15 +47,17 @@ def parameter(
     above: float = -math.inf,
     at_least: float = -math.inf,
     at_most: float = math.inf,
+    whole: bool = False,
 ) -> Any:
     """Declares a loss's parameter. On an instance, the attribute is the plain number."""
-    return Parameter(default, search, above, at_least, at_most)
+    return Parameter(default, search, above, at_least, at_most, whole)
 
 
 class Loss(nn.Module):
     """The mean over each image's valid pixels, then over the images that have any."""
 
     declared: ClassVar[dict[str, Parameter]] = {}
+    own: ClassVar[tuple[OwnCode, ...]] = ()  # the user's code that it was loaded from
 
     def __init_subclass__(cls) -> None:
         own = {name: value for name, value in vars(cls).items() if isinstance(value, Parameter)}
@@ -87,8 +92,9 @@ class Loss(nn.Module):
             prediction = prediction.float().where(valid, 1.0)
             target = target.float().where(valid, 1.0)
             counted = valid.any(PIXELS)
-            values = self.per_image(prediction, target, valid).where(counted, 0.0)
-            return values.sum() / counted.sum().clamp(min=1)
+            values = self.per_image(prediction, target, valid)
+            _require_shape(values, counted, "per_image must give one value for each image")
+            return values.where(counted, 0.0).sum() / counted.sum().clamp(min=1)
 
     def per_image(self, prediction: Tensor, target: Tensor, valid: Tensor) -> Tensor:
         """(B, 1, H, W) to (B,). In a hole, prediction and target are both 1."""
@@ -96,7 +102,7 @@ class Loss(nn.Module):
 
     def per_pixel(self, residual: Tensor, target: Tensor) -> Tensor:
         """The formula. The residual is prediction − target, and 0 in a hole."""
-        raise NotImplementedError
+        raise InputError(f"{type(self).__name__} needs a method per_pixel or per_image.")
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={getattr(self, name):g}" for name in self.declared)
@@ -104,7 +110,15 @@ class Loss(nn.Module):
 
 def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
     """(B, 1, H, W) to (B,); 0 for an image with no valid pixel."""
+    _require_shape(values, valid, "There must be one value for each pixel")
     return values.where(valid, 0.0).sum(PIXELS) / valid.sum(PIXELS).clamp(min=1)
+
+
+def _require_shape(values: object, like: Tensor, rule: str) -> None:
+    """Another shape might broadcast, and give a wrong loss without a word."""
+    if not isinstance(values, Tensor) or values.shape != like.shape:
+        found = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
+        raise InputError(f"{rule}: a tensor of shape {tuple(like.shape)}, not {found}.")
 
 
 REGISTRY: dict[str, type[Loss]] = {}
@@ -113,7 +127,8 @@ LossClass = TypeVar("LossClass", bound=type[Loss])
 
 def register(name: str) -> Callable[[LossClass], LossClass]:
     def add(loss: LossClass) -> LossClass:
-        REGISTRY[name] = loss
+        if loss.__module__.startswith("depthtrials."):  # a user's own goes by its file and class
+            REGISTRY[name] = loss
         return loss
 
     return add

@@ -51,3 +51,19 @@ class WeightedL2(Loss):
     @staticmethod
     def sigma(depth: Depth) -> Depth:
         return 0.0012 + 0.0019 * (depth - 0.4) ** 2
+
+
+@register("log_l1")
+class LogL1(Loss):
+    """|ln p − ln y|"""
+
+    def per_image(self, prediction: Tensor, target: Tensor, valid: Tensor) -> Tensor:
+        return masked_mean((prediction.log() - target.log()).abs(), valid)
+
+
+@register("hu_depth")
+class HuDepth(Loss):
+    """ln(|r| + 0.5) (Hu et al., 2019). It is negative for errors under half a metre."""
+
+    def per_pixel(self, residual: Tensor, target: Tensor) -> Tensor:
+        return (residual.abs() + 0.5).log()

@@ -8,7 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from depthtrials.common.errors import DivergenceError, InputError, some_of
+from depthtrials.common.errors import DivergenceError, InputError, some_of, unknown
+from depthtrials.metrics.edges import EDGE_METRICS, LEAST_VALID
 from depthtrials.metrics.formulas import FORMULAS, Errors
 
 __all__ = ["NAMES", "as_scored", "measure", "score"]
@@ -23,13 +24,18 @@ def score(
     mask: Maps | None = None,
     *,
     depth_range: tuple[float, float] | None = None,
+    extra_metrics: Sequence[str] = (),
 ) -> pd.DataFrame:
     """A row of metrics per image, indexed by its position in the batch.
 
     Maps are (B, 1, H, W), (B, H, W) or (H, W), in metres; a prediction of another size is resized
     to the target. With `depth_range`, only truth within it counts, and predictions are clamped to
     it. An image with no valid pixel has no row, and is listed in `attrs["left_out"]`.
+    `extra_metrics` are "kld" and "boundary_f1"; the latter is NaN where the truth has no edge.
     """
+    extra_metrics = [extra_metrics] if isinstance(extra_metrics, str) else extra_metrics
+    for name in set(extra_metrics) - EDGE_METRICS.keys():
+        raise unknown("extra metric", name, EDGE_METRICS)
     predicted, truth = _batch(prediction), _batch(target)
     kept = torch.ones_like(truth) if mask is None else _batch(mask)
     if len(predicted) != len(truth) or kept.shape != truth.shape:
@@ -41,10 +47,16 @@ def score(
     if depth_range:
         valid &= (truth >= depth_range[0]) & (truth <= depth_range[1])
     has_pixels = valid.flatten(1).any(1).cpu().numpy()
-    values = measure(predicted.to(truth.device), truth.where(valid, 0.0), NAMES, depth_range)
+    if extra_metrics and valid.float().mean() < LEAST_VALID:
+        raise InputError(f"{some_of(extra_metrics)} needs truth that is at least half valid.")
+    predicted, truth = predicted.to(truth.device), truth.where(valid, 0.0)
+    values = measure(predicted, truth, NAMES, depth_range)
     table = pd.DataFrame(values.double().cpu().numpy(), columns=NAMES)[has_pixels]
     if len(diverged := table.index[~np.isfinite(table).all(axis=1)]):
         raise DivergenceError(f"The prediction is not finite in image {some_of(diverged)}.")
+    for name in extra_metrics:
+        scored = as_scored(predicted, truth, depth_range)
+        table[name] = [EDGE_METRICS[name](truth[n, 0])(scored[n, 0]) for n in table.index]
     table.attrs["left_out"] = np.flatnonzero(~has_pixels).tolist()
     return table
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from depthtrials.common.images import Size
-from depthtrials.models.encoders import resized
+from depthtrials.models.resizing import convolved_after_resizing, resized
 
 NEAREST = 0.001  # metres; softplus alone can round to 0, where a logarithm fails
 
@@ -29,10 +29,10 @@ class Decoder(nn.Module):
 class Metres(nn.Module):
     """The last layer: positive, near `start` at first, and float32 under any autocast."""
 
-    def __init__(self, channels: int, start: float, upscale: int = 1) -> None:
+    def __init__(self, channels: int, start: float, upscale: int = 1, kernel: int = 3) -> None:
         super().__init__()
         self.upscale = upscale
-        self.convolution = nn.Conv2d(channels, upscale**2, 3, padding=1)
+        self.convolution = nn.Conv2d(channels, upscale**2, kernel, padding=kernel // 2)
         inverse_softplus = start + math.log(-math.expm1(-start))
         assert self.convolution.bias is not None
         nn.init.constant_(self.convolution.bias, inverse_softplus)
@@ -45,7 +45,7 @@ class Metres(nn.Module):
             return nn.functional.softplus(values) + NEAREST
 
 
-def block(inputs: int, outputs: int, kernel: int = 3) -> nn.Module:
+def block(inputs: int, outputs: int, kernel: int = 3) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
@@ -101,4 +101,51 @@ class Head(Decoder):
         return self.metres(self.fine(resized(self.coarse(maps[0]), (rows // 2, columns // 2))))
 
 
-DECODERS: dict[str, type[Decoder]] = {"unet": UNet, "head": Head}
+class UpProjection(nn.Module):
+    """Enlarges, then adds two branches: 5×5, norm, ReLU, 3×3, norm; and 5×5, norm."""
+
+    def __init__(self, inputs: int, outputs: int, size: Size) -> None:
+        super().__init__()
+        self.size = size
+        self.both = nn.Conv2d(inputs, 2 * outputs, 5, bias=False)  # the two branches' 5×5
+        self.norm = nn.BatchNorm2d(2 * outputs)
+        self.further = block(outputs, outputs)[:2]
+
+    def forward(self, maps: Tensor) -> Tensor:
+        deep, short = self.norm(convolved_after_resizing(maps, self.both.weight, self.size)).chunk(
+            2, 1
+        )
+        return (self.further(deep.relu()) + short).relu()
+
+
+class Fusion(Decoder):
+    """Hu et al.'s decoder, multi-scale fusion and refinement, with output at half the size."""
+
+    maps = 4
+    joined = False
+    default_widths = (1024, 16)  # at the decoder's start, and of each fused stage
+
+    def __init__(
+        self, shapes: Sequence[torch.Size], size: Size, widths: Sequence[int], start: float
+    ) -> None:
+        super().__init__(shapes, size, widths, start)
+        *sizes, self.output_size = [(-(-size[0] // n), -(-size[1] // n)) for n in (16, 8, 4, 2)]
+        channels = [max(1, widths[0] >> halvings) for halvings in range(5)]
+        self.decode = nn.Sequential(
+            block(shapes[-1][0], channels[0], 1),
+            *map(UpProjection, channels, channels[1:], [*sizes, self.output_size]),
+        )
+        self.stages = nn.ModuleList(UpProjection(s[0], widths[1], self.output_size) for s in shapes)
+        fused = len(shapes) * widths[1]
+        both = channels[-1] + fused
+        self.fuse = block(fused, fused, 5)
+        self.refine = nn.Sequential(block(both, both, 5), block(both, both, 5))
+        self.metres = Metres(both, start, kernel=5)
+
+    def forward(self, maps: list[Tensor]) -> Tensor:
+        stages = [stage(each) for stage, each in zip(self.stages, maps, strict=True)]
+        both = [self.decode(maps[-1]), self.fuse(torch.cat(stages, dim=1))]
+        return self.metres(self.refine(torch.cat(both, dim=1)))
+
+
+DECODERS: dict[str, type[Decoder]] = {"unet": UNet, "head": Head, "fusion": Fusion}

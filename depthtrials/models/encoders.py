@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from depthtrials.common.errors import InputError, first_line
 from depthtrials.common.images import Size
+from depthtrials.models.resizing import resized
 
 Weights = bool | Path
 
@@ -102,12 +103,6 @@ class ExpandedActivations(nn.Module):
             for hook in hooks:
                 hook.remove()
         return [*maps, head]
-
-
-def resized(maps: Tensor, size: Size | torch.Size) -> Tensor:
-    if maps.shape[-2:] == size:
-        return maps
-    return nn.functional.interpolate(maps, tuple(size), mode="bilinear")
 
 
 def _create(name: str, weights: Weights, **options: Any) -> Any:

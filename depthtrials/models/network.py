@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from depthtrials.common.errors import InputError, first_line
 from depthtrials.common.images import Size, resize_image
 from depthtrials.models.decoders import Decoder
-from depthtrials.models.encoders import Encoder, resized
+from depthtrials.models.encoders import Encoder
+from depthtrials.models.own import OwnNetwork, Whole
+from depthtrials.models.resizing import resized
 from depthtrials.models.settings import ModelSettings
 
 Picture = np.ndarray | Image.Image | str | os.PathLike[str]
@@ -20,7 +22,13 @@ Picture = np.ndarray | Image.Image | str | os.PathLike[str]
 class DepthNetwork(nn.Module):
     """(B, 3, *size) in [0, 1], to (B, 1, *decoder.output_size) in metres."""
 
-    def __init__(self, settings: ModelSettings, size: Size, encoder: Encoder, decoder: Decoder):
+    def __init__(
+        self,
+        settings: ModelSettings | OwnNetwork,
+        size: Size,
+        encoder: Encoder | Whole,
+        decoder: Decoder,
+    ):
         super().__init__()
         self.settings, self.size = settings, size
         self.encoder, self.decoder = encoder, decoder
@@ -38,7 +46,7 @@ class DepthNetwork(nn.Module):
         """A file, a Pillow image or (H, W, 3) uint8, to (H, W) metres."""
         pixels = _pixels(image)
         batch = torch.from_numpy(resize_image(pixels, self.size))[None]
-        depth = self.eval()(from_bytes(batch.to(self.encoder.mean.device)))
+        depth = self.eval()(from_bytes(batch.to(next(self.parameters()).device)))
         return resized(depth, pixels.shape[:2])[0, 0].cpu().numpy()
 
 

@@ -7,10 +7,12 @@ from pathlib import Path
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from depthtrials.common.errors import InputError, first_line
 from depthtrials.models.network import DepthNetwork
+from depthtrials.models.own import OwnNetwork
 from depthtrials.models.settings import ModelSettings
 
 FORMAT = 1
@@ -20,7 +22,7 @@ def save(network: DepthNetwork, path: Path, about: Mapping[str, object], whole: 
     """`about` is kept for the user. Unless `whole`, a frozen encoder is left out."""
     keeps_encoder = whole or network.settings.train_encoder != "none"
     tensors = {
-        key: value.detach().cpu().contiguous()
+        key: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for key, value in network.state_dict().items()
         if keeps_encoder or not key.startswith("encoder.")
     }
@@ -34,21 +36,39 @@ def save(network: DepthNetwork, path: Path, about: Mapping[str, object], whole: 
     path.write_bytes(safetensors.torch.save(tensors, metadata))
 
 
-def load(path: str | os.PathLike[str]) -> DepthNetwork:
-    """A saved model, on the CPU. It needs no other file and no network."""
+def load(path: str | os.PathLike[str], network: str | None = None) -> DepthNetwork:
+    """A saved model, on the CPU. It needs no other file, unless it is a user's own `network`.
+
+    That must be named again here, since opening a file never runs the code that it names.
+    """
     metadata, tensors = _read(path)
     if not any(key.startswith("encoder.") for key in tensors):
         raise InputError(
             f"{path} is a search trial, saved without its frozen encoder. "
             "Use a final run's file, in the folder above."
         )
-    settings = ModelSettings.parse(json.loads(metadata["model"]) | {"pretrained": False})
+    table = json.loads(metadata["model"])
+    if "network" in table and network is None:
+        raise InputError(
+            f"{path} holds the weights of {table['network']}, which is code of its owner's. "
+            f"If you trust that code, load it with network={table['network']!r}."
+        )
+    settings = (
+        OwnNetwork.parse({"network": network})
+        if "network" in table
+        else ModelSettings.parse(table | {"pretrained": False})
+    )
     rows, columns = json.loads(metadata["size"])
     size = rows, columns
     encoder = settings.build_encoder(size)
-    network = DepthNetwork(settings, size, encoder, settings.build_decoder(encoder, size))
-    network.load_state_dict(tensors)
-    return network.eval()
+    model = DepthNetwork(settings, size, encoder, settings.build_decoder(encoder, size))
+    try:
+        model.load_state_dict(tensors)
+    except RuntimeError:
+        raise InputError(
+            f"The weights in {path} are not those of {network or 'its network'}."
+        ) from None
+    return model.eval()
 
 
 def restore(network: DepthNetwork, path: Path) -> None:

@@ -64,5 +64,5 @@ class ModelSettings(Section):
                 weight.requires_grad_(trains)
         return encoder
 
-    def build_decoder(self, encoder: Encoder, size: Size, start: float = 1.0) -> Decoder:
+    def build_decoder(self, encoder: Any, size: Size, start: float = 1.0) -> Decoder:
         return DECODERS[self.decoder](encoder.shapes, size, self.decoder_widths, start)

@@ -45,7 +45,8 @@ def from_scores(table: pd.DataFrame, metrics: list[str]) -> Iterator[Entry]:
     for row, ((loss, seed), _) in enumerate(runs):
         by_loss.setdefault(loss, {})[seed] = row
 
-    for metric in metrics:
+    # A metric that is blank throughout was not computed here, unless everything diverged.
+    for metric in [metric for metric in metrics if table[metric].notna().any()] or metrics:
         values = np.empty((len(runs), len(images)))
         values[rows, columns] = table[metric]
         blank = np.isnan(values)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from depthtrials.common.spaces import Choice, Range, Value
 from depthtrials.reports import significance
-from depthtrials.reports.tidying import PLACE
+from depthtrials.reports.tidying import LABELS, PLACE
 
 EDGE = 0.05  # of a range, on its own scale
 
@@ -23,6 +23,13 @@ def search_luck(best_trials: pd.DataFrame) -> pd.DataFrame:
             )
             rows.append((*key, math.sqrt(variance)))
     return pd.DataFrame(rows, columns=[*keys, "sd"])
+
+
+def no_luck(scores: pd.DataFrame) -> pd.DataFrame:
+    """Where each seed had a search of its own, the seeds' variance already holds its luck."""
+    arms = scores[[*PLACE, "loss"]].drop_duplicates()
+    metrics = pd.DataFrame({"metric": scores.columns.difference(LABELS, sort=False)})
+    return arms.merge(metrics, how="cross")[[*PLACE, "metric", "loss"]].assign(sd=0.0)
 
 
 def expected_best(values: np.ndarray) -> np.ndarray:

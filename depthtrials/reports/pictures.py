@@ -68,6 +68,22 @@ def gallery(records: Records, place: Place) -> Gallery | None:
     )
 
 
+def edge_crops(records: Records, place: Place) -> list[tuple[str, list[str]]]:
+    """Rows of enlarged crops. Each frame has one colour scale, which spans its true depth there."""
+    preview = records.previews[place[1]]
+    truth = np.where(preview["crop_depths"] > 0, preview["crop_depths"], np.nan)
+    depths = [(loss, runs[0]["crop_depths"]) for loss, runs in _details(records, place).items()]
+    shown = np.flatnonzero(~np.isnan(truth).all(axis=(1, 2)))
+    spans = {n: np.nanquantile(truth[n], [0.01, 0.99]) * [0.9, 1.1] for n in shown}
+    return [("image", [_url(preview["crop_images"][n]) for n in shown])] + [
+        (
+            name,
+            [_url(painted(maps[n], low, high, DEPTH_COLOURS)) for n, (low, high) in spans.items()],
+        )
+        for name, maps in [("truth", truth), *depths]
+    ]
+
+
 def _painted(maps: np.ndarray, low: float, high: float, colours: str) -> list[str]:
     return list(map(_url, painted(maps, low, high, colours)))
 

@@ -3,14 +3,14 @@
 import json
 from collections.abc import Iterator
 
-import numpy as np
-
-from depthtrials.common.directions import DIRECTIONS
+from depthtrials.common.directions import DIRECTIONS, badness
 from depthtrials.common.records import Records
 from depthtrials.common.spaces import Range, is_searched
 from depthtrials.reports import charts, luck
 from depthtrials.reports.charts import Figure
 from depthtrials.reports.wording import rows
+
+SYMBOLS = {"complete": "circle", "pruned": "circle-open", "diverged": "x"}
 
 
 class Searches:
@@ -18,9 +18,11 @@ class Searches:
         self.spaces, self.colours = records.spaces, colours
         self.metric = records.settings["metric"]
         self.runs = rows(records.runs, condition=condition)
-        # Best first; a diverged trial has no score and comes last.
-        self.trials = rows(self.runs[self.runs["state"] != "failed"], phase="search").sort_values(
-            "validation", ascending=DIRECTIONS[self.metric] < 0, kind="stable"
+        self.search = records.settings["search"]
+        # The winner first; a diverged trial has no score and comes last.
+        trials = rows(self.runs[self.runs["state"] != "failed"], phase="search")
+        self.trials = trials.assign(is_short=trials["state"] != "complete").sort_values(
+            ["is_short", "validation"], ascending=[True, DIRECTIONS[self.metric] < 0], kind="stable"
         )
         self.y = charts.axis(f"validation {self.metric}")
 
@@ -38,13 +40,13 @@ class Searches:
         choice = self.spaces[losses[0]][name]
         shown = self.trials[self.trials["loss"].isin(losses)]
         scores = shown["validation"].dropna()
-        worst = scores.iloc[-1] if len(scores) else 0
+        worst = max(scores, key=lambda score: badness(self.metric, score), default=0)
         traces = []
         for loss in losses:
             own = rows(shown, loss=loss)
             x = [json.loads(drawn)[name] for drawn in own["parameters"]]
             x = list(map(choice.index, x)) if isinstance(choice, list) else x
-            symbols = np.where(own["state"] == "diverged", "x", "circle").tolist()
+            symbols = [SYMBOLS[state] for state in own["state"]]
             sizes = [7] * len(own)
             if symbols[0] == "circle":
                 symbols[0], sizes[0] = "star", 14
@@ -73,6 +75,8 @@ class Searches:
         return charts.figure(traces, across, self.y, showlegend=True)
 
     def expected_best(self) -> Figure | None:
+        if (self.search["sampler"], self.search["pruner"]) != ("random", "none"):
+            return None  # such trials are not independent draws
         traces = []
         for loss, colour in self.colours.items():
             if len(scores := rows(self.trials, loss=loss)["validation"].dropna()):

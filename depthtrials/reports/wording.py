@@ -63,10 +63,11 @@ def parameters(records: Records | None, condition: str, loss: str) -> str:
     if records is None:
         return ""
     finals = rows(records.runs, condition=condition, loss=loss, phase="final")
-    values = json.loads(finals["parameters"].iloc[0]) if len(finals) else {}
-    return ", ".join(
-        f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in values.items()
-    )
+    winners = [
+        ", ".join(f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in values.items())
+        for values in map(json.loads, finals["parameters"].unique())
+    ]
+    return some_of(winners, separator="; ") + " (each seed's own winner)" * (len(winners) > 1)
 
 
 def answer(contest: Contest, records: Records | None) -> Answer:
@@ -162,7 +163,7 @@ def below_floor(analysis: Analysis, records: Records | None, place: Place) -> st
         return ""
     lost: dict[str, list[str]] = {}
     # A well-chosen constant can win on the primary metric, but no constant improves `shape`.
-    for metric in dict.fromkeys([analysis.metrics[0], "shape"]):
+    for metric in dict.fromkeys([analysis.lead(place).metric, "shape"]):
         contest = analysis.places[place][metric]
         for each in contest.ranking:
             if contest.direction * (each.mean - scores[metric]) <= 0:
@@ -220,7 +221,9 @@ def search_notes(records: Records, condition: str) -> Iterator[str]:
         if diverged := len(rows(search, state="diverged")):
             advice = " Try lower learning rates." if diverged == len(search) else ""
             yield f"{loss}: {diverged} of {len(search)} trials diverged.{advice}"
-    for final in rows(runs, phase="final").drop_duplicates("loss").itertuples():
+        if pruned := len(rows(search, state="pruned")):
+            yield f"{loss}: {pruned} of {len(search)} trials were pruned."
+    for final in rows(runs, phase="final").drop_duplicates(["loss", "parameters"]).itertuples():
         for name, value in json.loads(final.parameters).items():
             if end := luck.edge(value, records.spaces[final.loss].get(name, value)):
                 yield (

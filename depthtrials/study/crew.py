@@ -12,6 +12,7 @@ from contextlib import suppress
 
 from depthtrials.common.errors import UnfinishedError
 from depthtrials.common.progress import Progress
+from depthtrials.common.signals import stop_if_asked
 from depthtrials.study.folder import VARIABLE
 from depthtrials.study.status import Status, read_status
 from depthtrials.study.storage import Storage
@@ -45,7 +46,7 @@ class Seat:
         self.process = subprocess.Popen(
             self.command,
             env=self.environment,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,  # whose end tells the worker that this process is gone
             stderr=subprocess.PIPE,
             text=True,
             errors="replace",
@@ -55,8 +56,9 @@ class Seat:
         self.relay.start()
 
     def _relay(self, process: subprocess.Popen[str]) -> None:
+        assert process.stdin is not None
         assert process.stderr is not None
-        with process.stderr as lines:
+        with process.stdin, process.stderr as lines:
             for line in lines:
                 self.last_words = line.rstrip()
                 if not self.is_stopping:
@@ -72,6 +74,7 @@ class Seat:
         if code not in (0, 1, 2):
             self.last_words = _ending(code)
         if self.errors >= MOST_ERRORS or self.deaths >= MOST_DEATHS:
+            log.warning("Worker %d keeps ending, and is not replaced.", self.process.pid)
             return False
         if code:
             log.warning("Worker %d %s. Starting another.", self.process.pid, _ending(code))
@@ -98,6 +101,7 @@ def supervise(storage: Storage, devices: Sequence[str], cores: int, progress: Pr
             seats.append(Seat(storage, device, max(1, cores // len(devices))))
         filled, before = seats, read_status(storage)
         while (status := read_status(storage)).is_busy:
+            stop_if_asked()
             progress("Training", *status.runs)
             for seat in filled:
                 seat.errors *= status.runs == before.runs
@@ -114,8 +118,18 @@ def supervise(storage: Storage, devices: Sequence[str], cores: int, progress: Pr
             seat.wait(deadline)
 
 
+def end_with_supervisor() -> None:
+    """Call in a worker that a `Seat` started."""
+
+    def watch() -> None:
+        os.read(0, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def _settled(status: Status) -> int:
-    return status.runs[0] + len(status.failures)
+    return status.runs[0] + sum(not failure.is_retried for failure in status.failures)
 
 
 def _ending(code: int) -> str:

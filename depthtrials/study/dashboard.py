@@ -1,6 +1,7 @@
 """Optuna Dashboard on one study. It has no login, so by default it changes nothing."""
 
 import json
+import re
 from collections.abc import Iterable
 from socketserver import ThreadingMixIn
 from urllib.parse import urlsplit
@@ -13,8 +14,6 @@ from optuna.artifacts import FileSystemArtifactStore
 from depthtrials.common.errors import InputError
 from depthtrials.study.storage import Storage
 from depthtrials.study.trials import Trials
-
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class _Server(ThreadingMixIn, WSGIServer):
@@ -32,8 +31,9 @@ def dashboard_server(storage: Storage, host: str, port: int, writable: bool) -> 
 
     def guarded(request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
         # A web page can point a name of its own at 127.0.0.1, and so read a local server.
-        if host in LOOPBACK and urlsplit(f"//{request.get('HTTP_HOST')}").hostname not in LOOPBACK:
-            reason = "Open this dashboard as localhost."
+        asked = urlsplit(f"//{request.get('HTTP_HOST')}").hostname or ""
+        if asked not in ("localhost", host.lower()) and not re.fullmatch(r"[\d.]+|.*:.*", asked):
+            reason = "Open this dashboard as localhost, or by its address."
         elif not writable and request["REQUEST_METHOD"] not in ("GET", "HEAD"):
             reason = "This dashboard is read-only. Start it with --writable to change anything."
         else:

@@ -4,16 +4,15 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from depthtrials import losses
+from depthtrials.models import ModelSettings
 from depthtrials.study.parameters import SHARED
-from depthtrials.study.plan import Plan
 from depthtrials.study.settings import Settings
 from depthtrials.training.optimiser import OptimiserParameters
 
 ABSENT = object()
 
 
-def decisive(settings: Settings, plan: Plan) -> dict[str, Any]:
+def decisive(settings: Settings) -> dict[str, Any]:
     """With defaults written out, and without paths: files count by their content."""
     values = settings.model_dump(
         mode="json",
@@ -22,15 +21,17 @@ def decisive(settings: Settings, plan: Plan) -> dict[str, Any]:
     data = values["data"]
     for source in [data["train"], data["validation"], *data["test"].values()]:
         source.pop("path", None)
-    values["model"]["pretrained"] = bool(settings.model.pretrained)
-    values["model"]["widths"] = list(settings.model.decoder_widths)
+    if isinstance(settings.model, ModelSettings):
+        values["model"]["pretrained"] = bool(settings.model.pretrained)
+        values["model"]["widths"] = list(settings.model.decoder_widths)
+    plan = settings.plan
     spaces = plan.model_dump(mode="json")["spaces"]
     shared = {
         name: spaces[plan.baseline].get(name, field.default)
         for name, field in OptimiserParameters.model_fields.items()
     }
     own = {
-        loss: {name: p.default for name, p in losses.create(loss).declared.items() if not p.search}
+        loss: {name: p.default for name, p in settings.kinds[loss].declared.items() if not p.search}
         | {name: choice for name, choice in space.items() if name not in SHARED}
         for loss, space in spaces.items()
     }

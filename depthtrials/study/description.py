@@ -4,6 +4,7 @@ import platform
 from importlib.metadata import version
 from typing import Any
 
+from depthtrials.models import OwnNetwork
 from depthtrials.study import recipe
 from depthtrials.study.datasets import DataSet
 from depthtrials.study.decisive import decisive, differences, shown
@@ -15,7 +16,8 @@ def description(settings: Settings, datasets: dict[str, DataSet]) -> dict[str, A
     return {
         "data": {key: dataset.facts() for key, dataset in datasets.items()},
         "departures": _departures(settings),
-        "version": version("depthtrials"),
+        "code": {code.file.name: code.source for code in settings.own_code},
+        "decisive": decisive(settings),
     }
 
 
@@ -29,7 +31,9 @@ def environment(hardware: Hardware) -> dict[str, str]:
 
 def _departures(settings: Settings) -> list[str]:
     """Each setting that is not its recipe's. The data, losses and conditions are the question."""
-    given = settings.model_dump(include={"name", "recipe", "losses", "data", "conditions"})
+    given = settings.model_dump(
+        include={"name", "recipe", "losses", "code_path", "data", "conditions"}
+    )
     for source in [
         given["data"]["train"],
         given["data"]["validation"],
@@ -37,8 +41,10 @@ def _departures(settings: Settings) -> list[str]:
     ]:
         for key in source.keys() - {"kind", "path", "unit", "count", "seed"}:
             del source[key]
+    if isinstance(settings.model, OwnNetwork):
+        given["model"] = settings.model
     usual = Settings.parse(recipe.defaults(settings.recipe) | given)
-    defaults, chosen = (decisive(s, s.plan) | {"margin": s.margin} for s in (usual, settings))
+    defaults, chosen = (decisive(s) | {"margin": s.margin} for s in (usual, settings))
     return [
         f"{'.'.join(keys)} = {shown(value)} (default: {shown(default)})"
         for keys, default, value in differences(defaults, chosen)

@@ -105,6 +105,13 @@ def parse_url(text: str) -> URL:
     except (ArgumentError, ValueError):
         url = None
     if url and url.get_backend_name() in ("postgresql", "postgres"):
+        # Otherwise the rest of such a password would be taken for the host, and printed.
+        if "@" in (url.host or "") or (url.password and "@" in (url.database or "")):
+            raise InputError(
+                "In the storage's URL, write a password's @ as %40, or use PGPASSWORD."
+            )
+        if "password" in url.query:
+            raise InputError("Give the password as USER:PASSWORD@HOST, or in PGPASSWORD.")
         return url.set(drivername="postgresql+psycopg")
     if url and url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
         return URL.create("sqlite", database=str(Path(str(url.database)).resolve()))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from depthtrials.common.errors import InputError, some_of
+from depthtrials.common.own_code import is_own
 from depthtrials.common.progress import Progress
 from depthtrials.study import resume
 from depthtrials.study.queue import Queue, StudyChangedError
@@ -28,24 +29,25 @@ def join(
     moved: Mapping[Path, Path],
     progress: Progress,
     prepared: tuple[Study, Workshop] | None = None,
-) -> bool:
-    """Works until nothing is left. Says whether this worker ended the last slot."""
+) -> None:
+    """Works until nothing is left."""
     while True:
         study, workshop = prepared or (storage.study(), None)
-        if (theirs := study.description["version"]) != (ours := version("depthtrials")):
+        if not read_status(storage).is_busy:
+            return
+        if (theirs := study.plan["version"]) != (ours := version("depthtrials")):
             raise InputError(
                 f"The study runs on depthtrials {theirs}, but this is {ours}. Install {theirs} "
                 "here, or move the study to this version by giving its `run` command again."
             )
         with Queue(storage, study, str(Hardware.choose(device).device)) as queue:
-            if not queue.is_busy():
-                return False
             workshop = workshop or _workshop(storage, study, device, moved, progress)
             hardware, epochs = workshop.bench.hardware, workshop.settings.training.epochs
             done, planned = read_status(storage).runs
             log.info("%d of %d runs to train, on %s.", planned - done, planned, hardware)
             try:
-                return work(queue, workshop.perform, hardware.recover, progress, epochs)
+                work(queue, workshop.perform, hardware.recover, progress, epochs)
+                return
             except StudyChangedError:
                 log.info("The study has changed. Preparing again.")
                 prepared = None
@@ -58,12 +60,13 @@ def _workshop(
     moved: Mapping[Path, Path],
     progress: Progress,
 ) -> Workshop:
-    settings = Settings.parse(_relocated(study.settings, moved))
+    relocated = _relocated(study.settings, moved)
+    settings = Settings.parse(relocated, relative_to=Path(relocated["code_path"]))
     workshop = Workshop(settings, storage.folder, device, progress)
     if changes := resume.changed_content(workshop.fingerprints(), study):
         listing = some_of(changes, separator="\n  ")
         raise InputError(
-            f"This machine's data differs from the study's:\n  {listing}\n"
+            f"This machine's data or code differs from the study's:\n  {listing}\n"
             "Copy the same files here, or say where they are with --map OLD=NEW."
         )
     workshop.prepare()
@@ -77,6 +80,8 @@ def _relocated(stored: dict[str, Any], moved: Mapping[Path, Path]) -> dict[str, 
     places = [(source, "path") for source in [data["train"], data["validation"]]]
     places += [(source, "path") for source in data["test"].values()]
     places += [(settings["model"], "pretrained")]
+    if any(map(is_own, [*settings["losses"], settings["model"].get("network", "")])):
+        places += [(settings, "code_path")]
     paths = [(t, key, Path(t[key])) for t, key in places if isinstance(t.get(key), str)]
     for old in sorted(moved, key=lambda old: len(old.resolve().parts)):
         # The study's paths have their links resolved, as seen from the machine that stored them.
@@ -92,7 +97,7 @@ def _relocated(stored: dict[str, Any], moved: Mapping[Path, Path]) -> dict[str, 
         for table, key, rest in matches:
             table[key] = str(moved[old] / rest)
     for table, key, _ in paths:
-        if not Path(table[key]).exists():
+        if key != "code_path" and not Path(table[key]).exists():  # code may be installed
             raise InputError(
                 f"{table[key]} does not exist on this machine. Say where it is with --map OLD=NEW."
             )

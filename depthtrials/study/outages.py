@@ -8,7 +8,8 @@ from typing import ParamSpec, TypeVar
 import tenacity
 from sqlalchemy.exc import DBAPIError, OperationalError
 
-from depthtrials.common.errors import UnfinishedError, first_line, is_disk_full
+from depthtrials.common.errors import InputError, UnfinishedError, first_line, is_disk_full
+from depthtrials.common.signals import stop_if_asked
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ def is_outage(error: BaseException) -> bool:
 
 def retrying(seconds: float) -> tenacity.Retrying:
     def announce(state: tenacity.RetryCallState) -> None:
+        stop_if_asked()
         cause = database_error(state.outcome.exception() if state.outcome else None)
         if state.attempt_number == 2 and cause:
             log.warning("Waiting for the database (%s).", reason(cause))
@@ -60,12 +62,25 @@ def patiently(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
         try:
             return retrying(PATIENCE)(function, *arguments, **options)
         except Exception as error:
+            stop_if_asked()
             if (cause := database_error(error)) is None:
                 raise
-            problem = "disk is full" if is_disk_full(cause) else "connection or file failed"
-            raise UnfinishedError(
-                f"The database's {problem} ({reason(cause)}). "
-                "What was stored is kept: put that right, and give the command again."
-            ) from None
+            raise _explained(cause) from None
 
     return repeated
+
+
+def _explained(cause: DBAPIError) -> Exception:
+    detail = reason(cause)
+    if "permission denied" in detail or "readonly" in detail:
+        return InputError(
+            f"The database may not be written to ({detail}). Use one that you own, or be granted "
+            "CREATE on its schema."
+        )
+    if "is locked" in detail:
+        problem = "Another process holds the database, perhaps a suspended one. Resume or end it"
+    elif is_disk_full(cause):
+        problem = f"The database's disk is full ({detail}). Make room"
+    else:
+        problem = f"The database has failed ({detail}). Put that right"
+    return UnfinishedError(f"{problem}, and give the command again. What was stored is kept.")

@@ -9,12 +9,13 @@ from sqlalchemy.orm import Session
 from depthtrials.common.directions import badness
 from depthtrials.common.spaces import Value
 from depthtrials.study.draws import draw
-from depthtrials.study.plan import SCORED_TRIALS, Arm, Plan
+from depthtrials.study.plan import Arm, Plan
 from depthtrials.study.storage import Storage
 from depthtrials.study.tables import (
     COMPLETE,
     FAILED,
     FINAL,
+    PRUNED,
     RESULTS,
     RUNNING,
     SCORING,
@@ -25,10 +26,10 @@ from depthtrials.study.tables import (
 )
 
 
-def ranked(slots: Iterable[Slot], metric: str) -> list[Slot]:
-    """The complete trials, best on validation first. Ties go to the lower slot."""
-    complete = [slot for slot in slots if slot.phase == SEARCH and slot.state == COMPLETE]
-    return sorted(complete, key=lambda slot: (badness(metric, slot.validation or 0), slot.number))
+def ranked(slots: Iterable[Slot], metric: str, state: str = COMPLETE) -> list[Slot]:
+    """The trials in this state, best on validation first. Ties go to the lower slot."""
+    trials = [slot for slot in slots if slot.phase == SEARCH and slot.state == state]
+    return sorted(trials, key=lambda slot: (badness(metric, slot.validation or 0), slot.number))
 
 
 class Protocol:
@@ -59,10 +60,10 @@ class Protocol:
 
     def advance_after(self, ended: Slot) -> None:
         """As `advance`, but without loading every slot after each trial of a long search."""
-        search = *self.own, Slot.phase == SEARCH
+        search = *self.own, Slot.phase == SEARCH, Slot.seed == ended.seed
         if self.storage.has_slot(self.session, *search, Slot.state.in_([WAITING, RUNNING, FAILED])):
             kept = self.storage.slots(self.session, *search, Slot.model.is_not(None))
-            for slot in ranked(kept, self.plan.metric)[SCORED_TRIALS:]:
+            for slot in ranked(kept, self.plan.metric)[self.plan.search.scored_trials :]:
                 self._forget(slot)
             return
         self.advance()
@@ -72,29 +73,11 @@ class Protocol:
 
     def advance(self) -> None:
         """Adds what is missing and removes what was overtaken. Safe to call at any time."""
-        search, space = self.plan.search, self.plan.spaces[self.arm.loss]
-        for number in range(len(self.phase(SEARCH)), self.plan.trials(self.arm.loss)):
-            self._add(SEARCH, number, search.training_seed(), draw(space, search.seed, number))
-        best = ranked(self.slots, self.plan.metric)
-        for slot in best[SCORED_TRIALS:]:
-            self._forget(slot)
-        if any(slot.state not in RESULTS for slot in self.phase(SEARCH)):
-            return
-        if self.phase(SEARCH) and not best:  # every trial diverged
-            return
-
-        winner = best[0].parameters if best else draw(space, search.seed, 0)
-        if best and any(slot.parameters != winner for slot in self.phase(FINAL)):
-            for slot in self.phase(FINAL) + self.phase(SCORING):
-                self._forget(slot)
-                self.session.delete(slot)
-                self.slots.remove(slot)
-            self.session.flush()
-        for number in range(len(self.phase(FINAL)), search.seeds):
-            self._add(FINAL, number, search.training_seed(number), winner)
+        for seed, finals in self.plan.search.finals.items():
+            if (winner := self._winner(seed)) is not None:
+                self._retrain(winner, finals)
         if any(slot.state in (WAITING, RUNNING) for slot in self.phase(FINAL)):
             return
-
         if self.unscored():
             (scoring,) = self.phase(SCORING) or [self._add(SCORING, 0, 0, {})]
             if scoring.state not in (RUNNING, FAILED):
@@ -111,6 +94,39 @@ class Protocol:
         done = set(map(tuple, self.session.execute(stored)))
         pairs = [(slot, name) for slot in kept for name in self.plan.test_sets]
         return [(slot, name) for slot, name in pairs if (slot.id, name) not in done]
+
+    def _winner(self, seed: int) -> dict[str, Value] | None:
+        """Fills up the search that trains with this seed. Its best draw, once that is settled."""
+        search, space = self.plan.search, self.plan.spaces[self.arm.loss]
+        stream = seed if search.per_seed else search.seed
+        trials = [slot for slot in self.phase(SEARCH) if slot.seed == seed]
+        for number in range(len(trials), self.plan.trials(self.arm.loss)):
+            trials.append(self._add(SEARCH, number, seed, draw(space, stream, number)))
+        best = ranked(trials, self.plan.metric)
+        for slot in best[search.scored_trials :]:
+            self._forget(slot)
+        if any(slot.state not in RESULTS for slot in trials):
+            return None
+        if best := best or ranked(trials, self.plan.metric, PRUNED):
+            return best[0].parameters
+        # Every trial diverged. One seed's search still gets its final run, which diverges too,
+        # so that the loss is not ranked on its other seeds.
+        return None if trials and not search.per_seed else draw(space, stream, 0)
+
+    def _retrain(self, winner: dict[str, Value], numbers: list[int]) -> None:
+        finals = {slot.number: slot for slot in self.phase(FINAL) if slot.number in numbers}
+        # With nothing searched the winner cannot change, though a default may be written out.
+        is_searched = self.plan.trials(self.arm.loss) > 0
+        if is_searched and any(slot.parameters != winner for slot in finals.values()):
+            for slot in [*finals.values(), *self.phase(SCORING)]:
+                self._forget(slot)
+                self.session.delete(slot)
+                self.slots.remove(slot)
+            self.session.flush()
+            finals = {}
+        for number in numbers:
+            if number not in finals:
+                self._add(FINAL, number, self.plan.search.training_seed(number), winner)
 
     def _add(self, phase: str, number: int, seed: int, parameters: dict[str, Value]) -> Slot:
         slot = Slot(

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, load_only
 
 from depthtrials.common.directions import badness
+from depthtrials.common.errors import UnfinishedError
 from depthtrials.common.files import remove
-from depthtrials.study import roster
+from depthtrials.study import pruning, roster, tpe
 from depthtrials.study.attempts import Attempt
 from depthtrials.study.outages import patiently
 from depthtrials.study.plan import Plan
@@ -30,6 +30,7 @@ from depthtrials.study.tables import (
     Scores,
     Slot,
     Study,
+    Worker,
 )
 from depthtrials.study.trials import Trials
 
@@ -69,10 +70,12 @@ class Queue:
     """One worker's access. While it is open, the worker is alive and holds at most one slot."""
 
     def __init__(self, storage: Storage, study: Study, device: str = "cpu") -> None:
-        self.storage, self.label, self.plan = storage, study.label, Plan.parse(study.plan)
+        self.storage, self.plan, self.scope = storage, Plan.parse(study.plan), _scope(study)
         self.trials = patiently(Trials)(storage, study.label)
         self.member = roster.Member(storage, device)
         self.held: Claim | None = None
+        self.spoilt: int | None = None  # the slot of this worker's last error
+        self.strikes = 0  # such slots in a row that another worker then finished
         self.closing = threading.Event()
 
     def __enter__(self) -> Self:
@@ -91,23 +94,27 @@ class Queue:
     def claim(self) -> Claim | None:
         """The next slot, or None if none is waiting."""
         with self.storage.locked() as session:
-            label, plan = self._stored(session)
-            if _scope(label, plan) != _scope(self.label, self.plan):
+            study = self._stored(session)
+            if _scope(study) != self.scope:
                 raise StudyChangedError
+            plan = Plan.parse(study.plan)
             self._give_back(session)  # a claim may have committed just as the connection broke
             alive = self.member.survivors(session)
-            for slot in self.storage.slots(
-                session, Slot.state == RUNNING, Slot.worker.not_in(alive)
-            ):
+            orphaned = Slot.state == RUNNING, Slot.worker.not_in(list(alive))
+            for slot in self.storage.slots(session, *orphaned):
                 self._bury(session, slot)
+            if self._stands_aside(session, alive):
+                return None
             if (chosen := self._next(session, plan, len(alive))) is None:
                 return None
+            if plan.search.sampler == "tpe" and chosen.phase == SEARCH and not chosen.attempts:
+                chosen.parameters = tpe.suggest(plan, chosen, self._rivals(session, chosen))
             chosen.trial = self.trials.start(session, plan, chosen, str(self.member))
             chosen.state, chosen.worker, chosen.curve = RUNNING, self.member.id, []
             chosen.attempts += 1
             protocol = Protocol(self.storage, session, plan, chosen.arm)
             unscored = protocol.unscored() if chosen.phase == SCORING else []
-        self.held = Claim(chosen, Attempt(self.storage.folder, label, chosen), unscored)
+        self.held = Claim(chosen, Attempt(self.storage.folder, study.label, chosen), unscored)
         self.held.attempt.take_over()
         return self.held
 
@@ -127,7 +134,9 @@ class Queue:
                 slot.errors += 1
                 slot.state = FAILED if slot.errors >= MOST_ERRORS else WAITING
                 self.trials.end(session, slot)
+                self.spoilt = slot.id
                 return True
+            self.spoilt, self.strikes = None, 0
             obsolete = self._accept(session, slot, outcome)
             if not self.storage.has_slot(session, Slot.state.in_([WAITING, RUNNING, FAILED])):
                 obsolete.append(self.storage.folder.attempts)  # whatever the dead left behind
@@ -141,9 +150,35 @@ class Queue:
         with self.storage.snapshot() as session:
             return self.storage.has_slot(session, Slot.state.in_([WAITING, RUNNING]))
 
+    @patiently
+    def is_hopeless(self, claim: Claim) -> bool:
+        """Whether the study's pruner stops this trial here."""
+        pruner = self.plan.search.pruner
+        if claim.slot.phase != SEARCH or not pruning.is_judged_after(pruner, len(claim.curve)):
+            return False
+        self._beat()  # so that trials which run side by side see each other's curves
+        with self.storage.snapshot() as session:
+            rivals = self._rivals(session, claim.slot)
+        return pruning.is_hopeless(pruner, self.plan.metric, claim.curve, rivals)
+
+    def _stands_aside(self, session: Session, alive: dict[str, Worker]) -> bool:
+        """After an error, others try that slot first: the fault may be this worker's own.
+
+        Otherwise one broken GPU would use up every slot's tries within seconds.
+        """
+        slot = session.get(Slot, self.spoilt) if self.spoilt else None
+        alive[self.member.id].is_suspect = slot is not None and slot.state in (WAITING, RUNNING)
+        if alive[self.member.id].is_suspect:
+            return not all(worker.is_suspect for worker in alive.values())
+        if slot:
+            self.spoilt, self.strikes = None, self.strikes + 1 if slot.state != FAILED else 0
+        if self.strikes >= MOST_ERRORS:
+            raise UnfinishedError("This worker stops: it keeps failing where others succeed.")
+        return False
+
     def _accept(self, session: Session, slot: Slot, outcome: Outcome) -> list[Path]:
         """Returns the files to remove once the transaction has committed."""
-        folder, (_, plan) = self.storage.folder, self._stored(session)
+        folder, plan = self.storage.folder, Plan.parse(self._stored(session).plan)
         # The worst value, since Optuna takes NaN for a crash.
         value = badness(plan.metric, math.inf) if slot.state == DIVERGED else slot.validation
         self.trials.end(session, slot, value, outcome.picture)
@@ -152,7 +187,8 @@ class Queue:
             (folder.path / slot.model).parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):  # a repeat finds it already moved
                 outcome.model.replace(folder.path / slot.model)
-        for scores in outcome.scores:
+        is_whole = set(plan.extra_metrics) <= set(self.plan.extra_metrics)  # none was added since
+        for scores in outcome.scores if is_whole else []:
             if (scored := session.get(Slot, scores.slot_id)) and scored.model:
                 session.merge(scores)
         protocol = Protocol(self.storage, session, plan, slot.arm)
@@ -190,10 +226,16 @@ class Queue:
         is_held = slot and (slot.state, slot.attempts) == (RUNNING, claim.slot.attempts)
         return slot if is_held else None
 
-    def _stored(self, session: Session) -> tuple[str, Plan]:
-        query = select(Study.label, Study.plan).where(Study.id == self.storage.folder.id)
-        label, plan = session.execute(query).one()
-        return label, Plan.parse(plan)
+    def _stored(self, session: Session) -> Study:
+        only = load_only(Study.label, Study.plan)
+        return session.get_one(Study, self.storage.folder.id, options=[only])
+
+    def _rivals(self, session: Session, slot: Slot) -> list[Slot]:
+        """The other trials of its search that have begun."""
+        arm = Slot.condition == slot.condition, Slot.loss == slot.loss, Slot.seed == slot.seed
+        return self.storage.slots(
+            session, *arm, Slot.phase == SEARCH, Slot.id != slot.id, Slot.attempts > 0
+        )
 
     def _beat(self) -> None:
         with self.storage.locked() as session:
@@ -221,6 +263,7 @@ class Queue:
             log.debug("The worker could not sign off", exc_info=True)
 
 
-def _scope(label: str, plan: Plan) -> tuple[object, ...]:
+def _scope(study: Study) -> tuple[object, ...]:
     """What a worker has prepared for. More seeds or trials need nothing new of it."""
-    return label, set(plan.arms), set(plan.test_sets)
+    plan = Plan.parse(study.plan)
+    return study.label, plan.version, set(plan.arms), set(plan.test_sets), set(plan.extra_metrics)

@@ -7,13 +7,24 @@ from collections.abc import Iterator
 import pandas as pd
 from sqlalchemy import select
 
+from depthtrials.common.directions import EXTRA
 from depthtrials.common.records import Arrays, Key, Records
 from depthtrials.study.outages import patiently
-from depthtrials.study.plan import SCORED_TRIALS, Plan
+from depthtrials.study.plan import Plan
 from depthtrials.study.protocol import ranked
 from depthtrials.study.status import status_in
 from depthtrials.study.storage import Storage
-from depthtrials.study.tables import FAILED, FINAL, RESULTS, SCORING, Scores, Slot, Study, TestSet
+from depthtrials.study.tables import (
+    FAILED,
+    FINAL,
+    PRUNED,
+    RESULTS,
+    SCORING,
+    Scores,
+    Slot,
+    Study,
+    TestSet,
+)
 
 KEY = ["condition", "test_set", "loss"]
 RUNS = (
@@ -33,7 +44,14 @@ def read_records(storage: Storage) -> Records:
         own_sets = session.scalars(select(TestSet).where(TestSet.study_id == study.id))
         test_sets = {test_set.name: test_set for test_set in own_sets}
     plan = Plan.parse(study.plan)
-    metrics = list(study.floors[plan.conditions[0]][plan.test_sets[0]])
+    floors = pd.DataFrame(
+        {"condition": condition, "test_set": name} | study.floors[condition][name]
+        for condition in plan.conditions
+        for name in plan.test_sets
+    )
+    metrics = [
+        name for name in floors.columns[2:] if name not in EXTRA or name in plan.extra_metrics
+    ]
 
     scores, best_trials = [], []
     details: dict[Key, list[Arrays]] = defaultdict(list)
@@ -44,27 +62,28 @@ def read_records(storage: Storage) -> Records:
             labels = dict(zip(KEY, key, strict=True)) | {"seed": slot.seed}
             scores.append(pd.DataFrame(labels | test_sets[name].images | (row.columns or {})))
             details[key] += [row.details] if row.details else []
-        for rank, slot in enumerate(ranked(own, plan.metric)[:SCORED_TRIALS], start=1):
-            means = pd.DataFrame(stored[slot.id, name].columns).mean()
+        best = ranked(own, plan.metric)[: plan.search.scored_trials]
+        if len(best) < plan.search.scored_trials and any(slot.state == PRUNED for slot in own):
+            best = []  # the few that were let finish say too little of the search's luck
+        for rank, slot in enumerate(best, start=1):
+            means = pd.DataFrame(stored[slot.id, name].columns, dtype=float).mean()
             best_trials += [(*key, search, rank, *mean) for mean in means.items()]
 
-    floors = [
-        {"condition": condition, "test_set": name} | study.floors[condition][name]
-        for condition in plan.conditions
-        for name in plan.test_sets
-    ]
     all_scores = pd.concat(scores, ignore_index=True) if scores else pd.DataFrame()
     return Records(
         settings=study.settings,
         baseline=plan.baseline,
         spaces=plan.spaces,
         departures=study.description["departures"],
+        code=study.description["code"],
         extended=study.extended,
         data=study.description["data"],
         runs=_runs(plan, slots),
-        scores=all_scores.reindex(columns=[*KEY, "seed", "image", "group", *metrics]),
+        scores=all_scores.reindex(columns=[*KEY, "seed", "image", "group", *metrics]).astype(
+            dict.fromkeys(metrics, float)
+        ),
         best_trials=pd.DataFrame(best_trials, columns=[*KEY, "trials", "rank", "metric", "score"]),
-        floors=pd.DataFrame(floors),
+        floors=floors[[*KEY[:2], *metrics]].astype(dict.fromkeys(metrics, float)),
         previews={name: test_set.preview for name, test_set in test_sets.items()},
         details=dict(details),
         untested={
@@ -75,7 +94,7 @@ def read_records(storage: Storage) -> Records:
             for name in plan.test_sets
         },
         unfinished=[str(each) for each in status.arms if not each.finished],
-        failures=list(map(str, status.failures)),
+        failures=[str(each) for each in status.failures if not each.is_retried],
     )
 
 
@@ -94,7 +113,7 @@ def _tested(
 def _runs(plan: Plan, slots: list[Slot]) -> pd.DataFrame:
     order = {arm: position for position, arm in enumerate(plan.arms)}
     ended = [slot for slot in slots if slot.phase != SCORING and slot.state in (*RESULTS, FAILED)]
-    ended.sort(key=lambda slot: (order[slot.arm], slot.phase == FINAL, slot.number))
+    ended.sort(key=lambda slot: (order[slot.arm], slot.phase == FINAL, slot.seed, slot.number))
     rows = [[getattr(slot, column) for column in RUNS.split()] for slot in ended]
     runs = pd.DataFrame(rows, columns=RUNS.split()).rename(columns={"number": "slot"})
     types = dict.fromkeys(["validation", "seconds", "clipped"], float) | {"best_epoch": "Int64"}

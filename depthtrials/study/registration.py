@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from sqlalchemy import delete
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from depthtrials.common.files import remove
@@ -12,7 +12,7 @@ from depthtrials.study.outages import patiently
 from depthtrials.study.plan import Plan
 from depthtrials.study.protocol import Protocol
 from depthtrials.study.storage import Storage
-from depthtrials.study.tables import RESULTS, Slot, Study, TestSet
+from depthtrials.study.tables import RESULTS, Scores, Slot, Study, TestSet
 from depthtrials.study.trials import Trials
 
 
@@ -41,6 +41,9 @@ def register(
             deepened = before.model_copy(update={"search": plan.search}).runs > before.runs
             study.was_finished |= not storage.has_slot(session, Slot.state.not_in(RESULTS))
             study.extended |= study.was_finished and deepened
+            if not set(plan.extra_metrics) <= set(before.extra_metrics):  # all is scored again
+                own = select(Slot.id).where(Slot.study_id == folder.id)
+                session.execute(delete(Scores).where(Scores.slot_id.in_(own)))
         else:
             study = Study(id=folder.id, label=f"{plan.name} {uuid.uuid4().hex[:6]}")
         for name, value in {**columns, "plan": plan.model_dump(mode="json")}.items():

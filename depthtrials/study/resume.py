@@ -4,7 +4,6 @@ from pathlib import Path
 
 from depthtrials.common.errors import InputError, some_of
 from depthtrials.study.decisive import ABSENT, decisive, differences, shown
-from depthtrials.study.plan import Plan
 from depthtrials.study.settings import PLAIN, Settings
 from depthtrials.study.tables import Study
 from depthtrials.training.settings import Condition
@@ -15,7 +14,7 @@ GROWING_TABLES = [("losses",), ("parameters",), ("conditions",), ("data", "test"
 
 def with_plain_condition(settings: Settings, study: Study) -> Settings:
     """A study that named no condition keeps that comparison when it gains its first."""
-    had_it = Settings.parse(study.settings).conditions.get(PLAIN) == Condition()
+    had_it = study.settings["conditions"].get(PLAIN) == Condition().model_dump()
     if not had_it or PLAIN in settings.conditions:
         return settings
     values = settings.model_dump()
@@ -23,9 +22,10 @@ def with_plain_condition(settings: Settings, study: Study) -> Settings:
 
 
 def changed_settings(settings: Settings, study: Study) -> list[str]:
-    stored = decisive(Settings.parse(study.settings), Plan.parse(study.plan))
+    # The stored settings are not parsed, which would run any code that they name.
+    stored = study.description["decisive"]
     changes = []
-    for keys, before, now in differences(stored, decisive(settings, settings.plan)):
+    for keys, before, now in differences(stored, decisive(settings)):
         if keys[:-1] in GROWING_TABLES and ABSENT in (before, now):
             if now is ABSENT and keys[0] != "parameters":  # a removed loss is named once
                 changes.append(f"{'.'.join(keys)}: was removed")
@@ -35,8 +35,9 @@ def changed_settings(settings: Settings, study: Study) -> list[str]:
 
 
 def changed_content(fingerprints: dict[str, str], study: Study) -> list[str]:
+    files, code = "its files are not the ones that this study began with", "its code was edited"
     return [
-        f"{key}: its files are not the ones that this study began with"
+        f"{key}: {code if key.startswith('code ') else files}"
         for key, value in study.fingerprints.items()
         if fingerprints.get(key, value) != value
     ]

@@ -77,14 +77,14 @@ class Member:
         me.seen = now
         return me
 
-    def survivors(self, session: Session) -> list[str]:
-        """Removes the dead, and returns the ids of the rest."""
-        me, alive = self.beat(session), []
+    def survivors(self, session: Session) -> dict[str, Worker]:
+        """Removes the dead, and returns the rest by their ids."""
+        me, alive = self.beat(session), {}
         for worker in workers(self.storage, session):
             # Silence counts only while this worker could be heard, so an outage kills no one.
             silence = me.seen - max(worker.seen, me.steady_since)
             if worker is me or is_alive(self.storage, worker, silence):
-                alive.append(worker.id)
+                alive[worker.id] = worker
             else:
                 session.delete(worker)
                 if silence <= GRACE:  # one that is only frozen still needs its file

@@ -10,16 +10,20 @@ from pydantic import (
     Field,
     SerializeAsAny,
     ValidationInfo,
+    WrapValidator,
     field_validator,
     model_validator,
 )
 
 from depthtrials import data, losses
-from depthtrials.common.directions import DIRECTIONS
+from depthtrials.common.directions import DIRECTIONS, EXTRA
 from depthtrials.common.errors import InputError, under, unknown
-from depthtrials.common.sections import Section
+from depthtrials.common.own_code import OwnCode, is_own
+from depthtrials.common.sections import Section, UserPath
+from depthtrials.common.spaces import corners
 from depthtrials.data.source import READERS, Source
-from depthtrials.models import ModelSettings
+from depthtrials.losses import Loss, contract
+from depthtrials.models import ModelSettings, OwnNetwork
 from depthtrials.study import parameters, recipe
 from depthtrials.study.plan import Plan, Search
 from depthtrials.training.settings import Condition, TrainingSettings
@@ -46,6 +50,12 @@ def _role(**options: Any) -> BeforeValidator:
     return BeforeValidator(lambda table, info: _source(table, info, **options))
 
 
+def _model(table: Any, _: object, info: ValidationInfo) -> ModelSettings | OwnNetwork:
+    if isinstance(table, OwnNetwork) or (isinstance(table, dict) and "network" in table):
+        return OwnNetwork.model_validate(table, context=info.data.get("code_path"))
+    return ModelSettings.model_validate(table, context=info.context)
+
+
 class Data(Section):
     train: Annotated[SerializeAsAny[Source], _role(split="train")]
     validation: Annotated[SerializeAsAny[Source], _role(split="train", holds_out=True)]
@@ -63,6 +73,7 @@ class Settings(Section):
     name: Name
     recipe: str
     losses: list[str] = Field(min_length=1)
+    code_path: UserPath = Field(Path(), validate_default=True)
     baseline: str | None = None
     metric: str = "rms"
     extra_metrics: list[str] = Field(default_factory=list)
@@ -70,18 +81,9 @@ class Settings(Section):
     data: Data
     search: Search = Search()
     parameters: dict[str, Any]
-    model: ModelSettings
+    model: Annotated[ModelSettings | OwnNetwork, WrapValidator(_model)]
     training: TrainingSettings
     conditions: dict[Name, Condition] = Field({PLAIN: Condition()}, min_length=1)
-
-    @field_validator("losses")
-    @classmethod
-    def _must_be_losses(cls, names: list[str]) -> list[str]:
-        for name in names:
-            losses.search_space(name)
-            if names.count(name) > 1:
-                raise ValueError(f'"{name}" is listed twice. Remove one.')
-        return names
 
     @field_validator("metric")
     @classmethod
@@ -92,16 +94,38 @@ class Settings(Section):
 
     @field_validator("extra_metrics")
     @classmethod
-    def _must_be_available(cls, names: list[str]) -> list[str]:
-        if names:
-            raise ValueError(f'"{names[0]}" is not available as an extra metric. Remove it.')
+    def _must_be_extra(cls, names: list[str]) -> list[str]:
+        for name in names:
+            if name not in EXTRA:
+                raise unknown("extra metric", name, EXTRA)
         return names
 
     @model_validator(mode="after")
     def _must_give_a_plan(self) -> Self:
         if self.plan.baseline not in self.losses:
             raise ValueError(f"baseline: {unknown('loss', self.baseline, self.losses)}")
+        for name, kind in self.kinds.items():
+            if kind.own:
+                space = {k: v for k, v in self.plan.spaces[name].items() if k in kind.declared}
+                with under(name):
+                    contract.check([kind(**each) for each in corners(space)], essentials_only=True)
         return self
+
+    @cached_property
+    def kinds(self) -> dict[str, type[Loss]]:
+        """Found once, so that a file which is edited meanwhile does not change this worker."""
+        kinds = {}
+        for name in self.losses:
+            if name in kinds:
+                raise InputError(f'losses: "{name}" is listed twice. Remove one.')
+            with under(name if is_own(name) else "losses"):
+                kinds[name] = losses.find(name, self.code_path)
+        return kinds
+
+    @property
+    def own_code(self) -> list[OwnCode]:
+        network = [self.model.code] if isinstance(self.model, OwnNetwork) else []
+        return [code for kind in self.kinds.values() for code in kind.own] + network
 
     @cached_property
     def plan(self) -> Plan:
@@ -111,9 +135,10 @@ class Settings(Section):
             metric=self.metric,
             margin=self.margin,
             search=self.search,
-            spaces=parameters.spaces(self.parameters, self.losses),
+            spaces=parameters.spaces(self.parameters, self.kinds),
             conditions=list(self.conditions),
             test_sets=list(self.data.test),
+            extra_metrics=[name for name in EXTRA if name in (*self.extra_metrics, self.metric)],
         )
 
 
@@ -132,6 +157,7 @@ def read_settings(path: Path) -> Settings:
         values = {"name": path.stem, "recipe": "fast"} | given
         for key, default in recipe.defaults(values["recipe"]).items():
             value = values.setdefault(key, default)
-            if isinstance(value, dict) and isinstance(default, dict):
+            # The user's own network replaces the recipe's whole.
+            if isinstance(value, dict) and isinstance(default, dict) and "network" not in value:
                 values[key] = default | value
         return Settings.parse(values, relative_to=path.parent)

@@ -17,6 +17,7 @@ from depthtrials.study.tables import (
     DIVERGED,
     FAILED,
     FINAL,
+    PRUNED,
     RESULTS,
     RUNNING,
     SCORING,
@@ -69,6 +70,7 @@ class WorkerStatus:
 class Failure:
     slot: str
     cause: str
+    is_retried: bool  # it has tries left
 
     def __str__(self) -> str:
         return f"{self.slot}: {self.cause}"
@@ -113,17 +115,19 @@ def status_in(storage: Storage, session: Session) -> Status:
     arms = [_arm_status(plan, arm, own) for arm, own in by_arm.items()]
     counts = [count for arm in arms for count in (arm.trials, arm.seeds)]
     workers, work_left = _workers(storage, session), _work_left(arms, tallies)
-    failed = storage.slots(session, Slot.state == FAILED)
+    unsettled = Slot.state.in_([WAITING, RUNNING, FAILED])
+    failed = storage.slots(session, unsettled, Slot.errors + Slot.deaths > 0)
+    is_busy = any(tally.state in (WAITING, RUNNING) for tally in tallies)
     return Status(
         plan.name,
         plan.metric,
         finished=all(arm.finished for arm in arms),
-        is_busy=any(tally.state in (WAITING, RUNNING) for tally in tallies),
+        is_busy=is_busy,
         runs=(sum(done for done, _ in counts), sum(planned for _, planned in counts)),
-        seconds_left=None if work_left is None else work_left / max(1, len(workers)),
+        seconds_left=None if work_left is None else is_busy * work_left / max(1, len(workers)),
         arms=arms,
         workers=workers,
-        failures=[Failure(str(slot), slot.message or "") for slot in failed],
+        failures=[Failure(str(s), s.message or "", s.state != FAILED) for s in failed],
     )
 
 
@@ -147,7 +151,7 @@ def _arm_status(plan: Plan, arm: Arm, tallies: list[Tally]) -> ArmStatus:
     finished = all(tally.state in RESULTS for tally in tallies)
     return ArmStatus(
         *arm,
-        trials=(done(SEARCH), plan.trials(arm.loss)),
+        trials=(done(SEARCH), plan.all_trials(arm.loss)),
         seeds=(done(FINAL), done(FINAL) if finished else plan.search.seeds),
         diverged=sum(tally.slots for tally in tallies if tally.state == DIVERGED),
         best=min(ends, key=lambda value: badness(plan.metric, value), default=None),
@@ -156,7 +160,7 @@ def _arm_status(plan: Plan, arm: Arm, tallies: list[Tally]) -> ArmStatus:
 
 
 def _work_left(arms: list[ArmStatus], tallies: list[Tally]) -> float | None:
-    timed = [tally for tally in tallies if tally.state == COMPLETE]
+    timed = [tally for tally in tallies if tally.state in (COMPLETE, PRUNED)]
     if not (runs := [tally for tally in timed if tally.phase != SCORING]):
         return None
     # Conditions differ in size, so each is timed by its own runs once it has any.

@@ -10,7 +10,7 @@ from typing import Any, Self
 import sqlalchemy
 from filelock import FileLock
 from sqlalchemy import func, select
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
 
 from depthtrials.common.errors import InputError
@@ -45,6 +45,8 @@ class Storage:
             )
         except ImportError:
             raise InputError('PostgreSQL needs its driver: pip install "psycopg[binary]"') from None
+        except ArgumentError:
+            raise InputError("The storage must be postgresql://USER@HOST:PORT/DATABASE.") from None
 
     def __enter__(self) -> Self:
         try:

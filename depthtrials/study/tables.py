@@ -14,8 +14,8 @@ FORMAT = 1
 
 SEARCH, FINAL, SCORING = "search", "final", "scoring"
 WAITING, RUNNING, FAILED = "waiting", "running", "failed"
-COMPLETE, DIVERGED = "complete", "diverged"
-RESULTS = (COMPLETE, DIVERGED)  # a failure is an error, not a result
+COMPLETE, DIVERGED, PRUNED = "complete", "diverged", "pruned"
+RESULTS = (COMPLETE, DIVERGED, PRUNED)  # a failure is an error, not a result
 
 
 class PackedArrays(TypeDecorator):
@@ -84,6 +84,7 @@ class Worker(Base):
     machine: Mapped[str]
     pid: Mapped[int]
     device: Mapped[str]
+    is_suspect: Mapped[bool] = mapped_column(default=False)  # its last slot ended in an error
     seen: Mapped[float]  # its last heartbeat, in seconds by the database's clock
     steady_since: Mapped[float]  # when its heartbeats last began, or resumed after a gap
 
@@ -93,7 +94,7 @@ class Slot(Base):
 
     __tablename__ = "depthtrials_slots"
     __table_args__ = (
-        UniqueConstraint("study_id", "condition", "loss", "phase", "number"),
+        UniqueConstraint("study_id", "condition", "loss", "phase", "seed", "number"),
         Index("depthtrials_queue", "study_id", "state", "priority", "id"),
         {"sqlite_autoincrement": True},  # a replaced slot's id must not come back
     )

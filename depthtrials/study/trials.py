@@ -18,10 +18,11 @@ from optuna.trial import TrialState
 from sqlalchemy.orm import Session
 
 from depthtrials.common.directions import DIRECTIONS, HIGHER
+from depthtrials.common.errors import InputError
 from depthtrials.common.spaces import Range, Space
 from depthtrials.study.plan import Plan
 from depthtrials.study.storage import Storage
-from depthtrials.study.tables import SCORING, Slot
+from depthtrials.study.tables import PRUNED, SCORING, Slot
 
 
 class Trials(optuna.storages.RDBStorage):
@@ -29,10 +30,12 @@ class Trials(optuna.storages.RDBStorage):
 
     def __init__(self, storage: Storage, label: str) -> None:
         self.label, self.pictures = label, storage.folder.pictures
-        with _quietly():
-            super().__init__(
-                storage.folder.url.render_as_string(hide_password=False), {"pool_pre_ping": True}
-            )
+        url = storage.folder.url.render_as_string(hide_password=False)
+        try:
+            with quietly():
+                super().__init__(url, {"pool_pre_ping": True})
+        except RuntimeError as error:
+            raise InputError(f"{storage} holds another Optuna's tables. {error}") from None
         self.engine.dispose()  # workers write through their own connection
 
     def get_all_studies(self) -> list[Any]:
@@ -42,7 +45,7 @@ class Trials(optuna.storages.RDBStorage):
         """The new trial's id. Scoring trains nothing, and is no trial."""
         if slot.phase == SCORING:
             return None
-        searched = _distributions(plan.spaces[slot.loss])
+        searched = distributions(plan.spaces[slot.loss])
         fixed = {name: value for name, value in slot.parameters.items() if name not in searched}
         trial = optuna.create_trial(
             state=TrialState.RUNNING,
@@ -81,7 +84,8 @@ class Trials(optuna.storages.RDBStorage):
             if value is None:
                 self.set_trial_state_values(slot.trial, TrialState.FAIL)
             else:
-                self.set_trial_state_values(slot.trial, TrialState.COMPLETE, [value])
+                state = TrialState.PRUNED if slot.state == PRUNED else TrialState.COMPLETE
+                self.set_trial_state_values(slot.trial, state, [value])
 
     def _study_id(self, plan: Plan, slot: Slot) -> int:
         name = " · ".join([slot.loss, slot.condition, slot.phase, self.label])
@@ -89,7 +93,7 @@ class Trials(optuna.storages.RDBStorage):
             return self.get_study_id_from_name(name)
         higher = DIRECTIONS[plan.metric] == HIGHER
         direction = StudyDirection.MAXIMIZE if higher else StudyDirection.MINIMIZE
-        with _quietly():
+        with quietly():
             study = optuna.create_study(storage=self, study_name=name, direction=direction)
             study.set_metric_names([f"validation {plan.metric}"])
         return self.get_study_id_from_name(name)
@@ -111,18 +115,18 @@ class Trials(optuna.storages.RDBStorage):
             yield
 
 
-def _distributions(space: Space) -> dict[str, BaseDistribution]:
-    distributions: dict[str, BaseDistribution] = {}
+def distributions(space: Space) -> dict[str, BaseDistribution]:
+    searched: dict[str, BaseDistribution] = {}
     for name, choice in space.items():
         if isinstance(choice, Range):
-            distributions[name] = FloatDistribution(choice.low, choice.high, log=choice.log)
+            searched[name] = FloatDistribution(choice.low, choice.high, log=choice.log)
         elif isinstance(choice, list):
-            distributions[name] = CategoricalDistribution(choice)
-    return distributions
+            searched[name] = CategoricalDistribution(choice)
+    return searched
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:

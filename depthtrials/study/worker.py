@@ -4,16 +4,23 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 
+from depthtrials.common import own_code
+from depthtrials.common.directions import best_epoch
 from depthtrials.common.errors import UnfinishedError, cause_of, is_disk_full
 from depthtrials.common.progress import Progress, duration, silent
+from depthtrials.common.signals import stop_if_asked
 from depthtrials.study.queue import Claim, Outcome, Queue, SlotLostError
 from depthtrials.study.status import read_status
-from depthtrials.study.tables import FAILED
+from depthtrials.study.tables import FAILED, PRUNED
 
 log = logging.getLogger(__name__)
 
 POLL = 0.5  # seconds between looks at a queue whose last slots are with other workers
 Perform = Callable[[Claim, Callable[[Sequence[float]], None]], Outcome]
+
+
+class PrunedError(Exception):
+    pass
 
 
 def work(
@@ -22,29 +29,38 @@ def work(
     recover: Callable[[], None] = lambda: None,
     progress: Progress = silent,
     epochs: int = 1,
-) -> bool:
-    """Says whether this worker ended the last slot. `recover` is called after an error."""
+) -> None:
+    """`recover` is called after an error."""
     done, planned = read_status(queue.storage).runs
     progress("Training", done, planned)
-    was_last = False
 
     def on_epoch(curve: Sequence[float]) -> None:
         assert claim is not None
+        stop_if_asked()
         if claim.is_lost:
             raise SlotLostError
         claim.curve = list(curve)
+        if len(curve) < epochs and queue.is_hopeless(claim):
+            raise PrunedError
         progress("Training", done + len(curve) / epochs, planned)
 
     while (claim := queue.claim()) or queue.is_busy():
-        was_last = claim is not None
+        stop_if_asked()
         if claim is None:
             time.sleep(POLL)
             continue
+        started, is_fatal = time.perf_counter(), False
         try:
-            outcome, is_fatal = perform(claim, on_epoch), False
+            outcome = perform(claim, on_epoch)
+        except PrunedError:
+            best = best_epoch(claim.curve, queue.plan.metric)
+            fields = {"validation": claim.curve[best - 1], "best_epoch": best}
+            outcome = Outcome(PRUNED, fields | {"seconds": time.perf_counter() - started})
         except Exception as error:
+            stop_if_asked()
             log.debug("%s failed", claim.slot, exc_info=True)
-            outcome = Outcome(FAILED, {"message": cause_of(error)})
+            message = " at ".join(filter(None, [cause_of(error), own_code.line_of(error)]))
+            outcome = Outcome(FAILED, {"message": message})
             is_fatal = is_disk_full(error)  # every other slot would train in vain too
         if not queue.finish(claim, outcome):
             log.info("%s: no longer this worker's.", claim.slot)
@@ -59,12 +75,12 @@ def work(
         progress("Training", done, planned)
         if outcome.state == FAILED:
             recover()
-    return was_last
 
 
 def _in_words(outcome: Outcome, metric: str) -> str:
     if "validation" in outcome.fields:
-        return f"validation {metric} {outcome.fields['validation']:.4f}"
+        score = f"validation {metric} {outcome.fields['validation']:.4f}"
+        return f"{score}, pruned" if outcome.state == PRUNED else score
     if "message" in outcome.fields:
         return f"{outcome.state} ({outcome.fields['message']})"
     return outcome.state

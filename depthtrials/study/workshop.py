@@ -1,5 +1,6 @@
 """Carrying out slots: where a study's settings and data meet the training code."""
 
+import logging
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -9,8 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from depthtrials import models
-from depthtrials.common.errors import DivergenceError
+from depthtrials import metrics, models
+from depthtrials.common.directions import EXTRA
+from depthtrials.common.errors import DivergenceError, InputError
 from depthtrials.common.files import atomically, remove
 from depthtrials.common.progress import Progress
 from depthtrials.data.augmentation import Augmentation
@@ -30,6 +32,8 @@ from depthtrials.training.inputs import Inputs
 from depthtrials.training.loop import Task, train
 from depthtrials.training.settings import Run
 
+log = logging.getLogger(__name__)
+
 CACHE_ENTRY = re.compile(r"\.?((?:frames|features)-[0-9a-f]{24})(?:\.partial)?")
 
 
@@ -38,18 +42,36 @@ class Workshop:
         self, settings: Settings, folder: Folder, device: str | None, progress: Progress
     ) -> None:
         self.settings, self.folder, self.progress = settings, folder, progress
-        hardware = Hardware.choose(device, settings.training.precision)
+        self.metrics = [*metrics.NAMES, *settings.plan.extra_metrics]
+        precision = settings.training.precision
+        if precision == "auto" and isinstance(settings.model, models.OwnNetwork):
+            precision = "float32"  # its last layer would round depth to three digits
+        hardware = Hardware.choose(device, precision)
         self.bench = Bench(settings.model, settings.training, hardware)
         self.datasets = load_datasets(settings, folder.cache, self.bench.label_size, progress)
         self.truths = {
-            key: Truth(dataset.frames, dataset.source.depth_range, hardware)
+            key: Truth(dataset.frames, dataset.source, hardware)
             for key, dataset in self.datasets.items()
             if key != TRAIN
         }
         self.inputs: dict[str, Inputs] = {}
+        self._require_edges()
+
+    def _require_edges(self) -> None:
+        for key in map(test_key, self.settings.data.test):
+            if (extra := self.settings.plan.extra_metrics) and not self.truths[key].is_dense:
+                log.warning("%s is under half valid, so it gets no %s.", key, " or ".join(extra))
+        if (metric := self.settings.metric) in EXTRA:
+            flat = self.truths[VALIDATION].score_map(torch.ones(1, 1), [metric])
+            if flat[metric].isna().all():
+                raise InputError(
+                    f"metric: {metric} cannot select, since {VALIDATION} is under half valid or "
+                    "has no edges. Choose another."
+                )
 
     def fingerprints(self) -> dict[str, str]:
         prints = {"model.pretrained": self.bench.weights}
+        prints |= {f"code {code.name}": code.fingerprint for code in self.settings.own_code}
         for name, condition in self.settings.conditions.items():
             key = f"{TRAIN} (as condition {name} uses it)"
             prints[key] = self.datasets[TRAIN].frames.fingerprint(condition.train_size)
@@ -70,11 +92,13 @@ class Workshop:
         """The mean training map's mean scores by condition and test set, where not yet known."""
         floors = {name: dict(known.get(name, {})) for name in self.settings.conditions}
         for name, condition in self.settings.conditions.items():
-            missing = [test for test in self.settings.data.test if test not in floors[name]]
+            tests = self.settings.data.test
+            missing = [t for t in tests if not floors[name].get(t, {}).keys() >= set(self.metrics)]
             if missing:
                 depth = _mean_map(self.datasets[TRAIN].frames.labels[: condition.train_size])
             for test in missing:
-                floors[name][test] = self.truths[test_key(test)].score_map(depth).mean().to_dict()
+                scores = self.truths[test_key(test)].score_map(depth, self.metrics)
+                floors[name][test] = _storable(scores.mean()).to_dict()
         return floors
 
     def clear_cache(self) -> None:
@@ -109,7 +133,8 @@ class Workshop:
             return float(truth.score(predictor(network), [metric])[metric].mean())
 
         task = Task(self.datasets[TRAIN].frames, self.inputs[TRAIN], metric, validate)
-        run = Run(slot.loss, slot.parameters, self.settings.conditions[slot.condition], slot.seed)
+        condition = self.settings.conditions[slot.condition]
+        run = Run(self.settings.kinds[slot.loss], slot.parameters, condition, slot.seed)
         trained = train(self.bench, task, run, on_epoch, Checkpoint(attempt.checkpoint))
         fields: dict[str, Any] = {
             "curve": trained.curve,
@@ -143,12 +168,17 @@ class Workshop:
                 predict = truth.predictor(network, self.inputs[test_key(name)])
                 rows.append(row := Scores(slot_id=slot.id, test_set=name))
                 with suppress(DivergenceError):  # which leaves the row without scores
-                    row.columns = truth.score(predict).to_dict("list")
+                    row.columns = _storable(truth.score(predict, self.metrics)).to_dict("list")
                     row.details = details(truth, predict) if slot.phase == FINAL else None
         return Outcome(COMPLETE, {"seconds": time.perf_counter() - started}, scores=rows)
 
     def _kinds(self, key: str) -> tuple[Augmentation, ...]:
         return self.settings.training.augmentation if key == TRAIN else ()
+
+
+def _storable(scores: Any) -> Any:
+    """JSON has no NaN."""
+    return scores.astype(object).where(scores.notna(), None)
 
 
 def _mean_map(labels: np.ndarray) -> torch.Tensor:

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,19 +18,22 @@ from depthtrials.common.progress import Progress
 from depthtrials.data.augmentation import Augmentation
 from depthtrials.data.cache import VERSION, Cached
 from depthtrials.data.noise import add_noise
-from depthtrials.models import DepthNetwork, ModelSettings
+from depthtrials.models import DepthNetwork, ModelSettings, OwnNetwork
 from depthtrials.training.hardware import Hardware
 from depthtrials.training.inputs import Features, Images, Inputs
 from depthtrials.training.settings import Condition, TrainingSettings
 
 
 class Bench:
-    def __init__(self, model: ModelSettings, training: TrainingSettings, hardware: Hardware):
+    def __init__(
+        self, model: ModelSettings | OwnNetwork, training: TrainingSettings, hardware: Hardware
+    ):
         self.model, self.training, self.hardware = model, training, hardware
         with hardware.seeded(0):  # a frozen random encoder is the same in every run
-            self.encoder = model.build_encoder(training.size).to(hardware.device)
+            self.encoder: Any = model.build_encoder(training.size).to(hardware.device)
             self.label_size: Size = model.build_decoder(self.encoder, training.size).output_size
         self.is_frozen = model.train_encoder == "none"
+        self.is_own = isinstance(model, OwnNetwork)
 
     @cached_property
     def weights(self) -> str:
@@ -52,10 +56,17 @@ class Bench:
             encoder = self.model.build_encoder(size)
         decoder = self.model.build_decoder(encoder, size, start)
         network = DepthNetwork(self.model, size, encoder, decoder)
-        return network.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # A user's own code may call `view`, which needs the usual layout.
+        layout = torch.preserve_format if self.is_own else torch.channels_last
+        return network.to(self.hardware.device, memory_format=layout)  # type: ignore[call-overload]
 
     def features_path(self, cached: Cached, kinds: Collection[Augmentation]) -> Path:
-        source = VERSION, cached.fingerprint(), self.model.encoder, self.weights
+        source = (
+            VERSION,
+            cached.fingerprint(),
+            self.model.model_dump(include={"encoder"}),
+            self.weights,
+        )
         key = digest(source, self.training.size, self.training.precision, "flip" in kinds)
         return cached.folder.with_name(f"features-{key}")
 

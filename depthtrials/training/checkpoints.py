@@ -37,7 +37,9 @@ class State:
         parts = {"now": self.network.state_dict(), "best": self.best_weights, "random": random}
         parts |= {str(n): self.optimiser.state.get(w, {}) for n, w in enumerate(self._weights())}
         tensors = {
-            f"{part}/{key}": value.detach().cpu().contiguous()
+            f"{part}/{key}": value.detach().to(
+                "cpu", memory_format=torch.contiguous_format, copy=True
+            )
             for part, values in parts.items()
             for key, value in values.items()
             if value is not None

@@ -1,7 +1,9 @@
 """Scoring predictions against a cached data set."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 import pandas as pd
 import torch
@@ -10,6 +12,8 @@ from torch import Tensor
 from depthtrials import metrics
 from depthtrials.common.errors import DivergenceError
 from depthtrials.data.cache import Cached
+from depthtrials.data.source import Source
+from depthtrials.metrics.edges import EDGE_METRICS, LEAST_VALID
 from depthtrials.models import DepthNetwork
 from depthtrials.training.hardware import Hardware
 from depthtrials.training.inputs import Inputs
@@ -21,9 +25,18 @@ Predict = Callable[[Tensor], Tensor]  # frame numbers, to (B, 1, h, w)
 class Truth:
     """A validation or test set's depth. Frames with no valid pixel are left out."""
 
-    def __init__(self, cached: Cached, depth_range: tuple[float, float], hardware: Hardware):
-        self.cached, self.depth_range, self.hardware = cached, depth_range, hardware
-        self.depths = hardware.hold(cached.depths)
+    def __init__(self, cached: Cached, source: Source, hardware: Hardware) -> None:
+        self.cached, self.source, self.hardware = cached, source, hardware
+        self.depth_range, self.depths = source.depth_range, hardware.hold(cached.depths)
+        self.edge_metrics: dict[tuple[str, int], Callable[[Tensor], float]] = {}  # by frame
+
+    @cached_property
+    def is_dense(self) -> bool:
+        """Whether enough of it is valid for the metrics of edges."""
+        records = self.cached.records
+        windows = [self.source.window(*record.shape) for record in records]
+        area = sum((y.stop - y.start) * (x.stop - x.start) for y, x in windows)
+        return sum(record.valid for record in records) >= LEAST_VALID * area
 
     def pairs(self, predict: Predict) -> Iterator[tuple[Tensor, Tensor]]:
         """Prediction and truth for all frames in order, in batches of one shape."""
@@ -47,10 +60,31 @@ class Truth:
 
     @torch.no_grad()
     def score(self, predict: Predict, names: Sequence[str] = metrics.NAMES) -> pd.DataFrame:
-        """A row per image."""
-        rows = [metrics.measure(*pair, names, self.depth_range) for pair in self.pairs(predict)]
-        table = pd.DataFrame(torch.cat(rows).double().cpu().numpy(), columns=list(names))
+        """A row per image. Sparse truth leaves the metrics of edges blank."""
+        plain = [name for name in names if name in metrics.NAMES]
+        of_edges = [name for name in names if name in EDGE_METRICS and self.is_dense]
+        rows, edge_rows = [], []
+        for predicted, truth in self.pairs(predict):
+            if plain:
+                rows.append(metrics.measure(predicted, truth, plain, self.depth_range))
+            if of_edges:
+                scored = metrics.as_scored(predicted, truth, self.depth_range)
+                for maps in zip(scored[:, 0], truth[:, 0], strict=True):
+                    edge_rows.append([self._edges(n, len(edge_rows), *maps) for n in of_edges])
+        table = pd.DataFrame(math.nan, range(len(self.cached)), list(names))
+        if plain:
+            table[plain] = torch.cat(rows).double().cpu().numpy()
+        if of_edges:
+            table[of_edges] = edge_rows
         return table[[record.valid > 0 for record in self.cached.records]]
+
+    def _edges(self, name: str, frame: int, predicted: Tensor, truth: Tensor) -> float:
+        if not (self.cached.records[frame].valid and predicted.isfinite().all()):
+            return math.nan
+        window = self.source.window(*truth.shape)
+        if (name, frame) not in self.edge_metrics:
+            self.edge_metrics[name, frame] = EDGE_METRICS[name](truth[window])
+        return self.edge_metrics[name, frame](predicted[window])
 
     def predictor(self, network: DepthNetwork, inputs: Inputs) -> Predict:
         def predict(frames: Tensor) -> Tensor:
@@ -60,7 +94,7 @@ class Truth:
         network.eval()
         return predict
 
-    def score_map(self, depth: Tensor) -> pd.DataFrame:
+    def score_map(self, depth: Tensor, names: Sequence[str]) -> pd.DataFrame:
         """The scores of predicting one (h, w) map whatever the picture."""
         depth = depth.to(self.hardware.device)
-        return self.score(lambda frames: depth.expand(len(frames), 1, -1, -1))
+        return self.score(lambda frames: depth.expand(len(frames), 1, -1, -1), names)

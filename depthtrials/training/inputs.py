@@ -30,7 +30,7 @@ class Images:
     def predict(self, network: DepthNetwork, batch: Tensor, dice: Tensor | None = None) -> Tensor:
         images = from_bytes(batch)
         if dice is not None:
-            images = augmentation.mirror(images, augmentation.flipped(dice, self.kinds))
+            images = augmentation.move(images, dice, self.kinds, network.size)
             images = augmentation.recolour(images, dice, self.kinds)
         return network(images.contiguous(memory_format=torch.channels_last))
 

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from depthtrials import losses
-from depthtrials.common.directions import badness
+from depthtrials.common.directions import best_epoch
 from depthtrials.common.errors import DivergenceError
 from depthtrials.data import augmentation
 from depthtrials.data.cache import Cached
@@ -58,29 +57,33 @@ def train(
     optimiser = OptimiserParameters.parse(
         {name: drawn.pop(name) for name in OptimiserParameters.model_fields if name in drawn}
     )
-    loss = losses.create(run.loss, **drawn)
+    loss = run.loss(**drawn).to(hardware.device)
 
     with hardware.in_use(), hardware.seeded(run.seed):
         network = bench.network(float(start))
         changing = network.decoder if bench.is_frozen else network
         rate = torch.tensor(optimiser.learning_rate, device=hardware.device)
-        update = optimiser.build([w for w in changing.parameters() if w.requires_grad], rate)
+        weights = [weight for weight in changing.parameters() if weight.requires_grad]
+        update = optimiser.build(weights, rate, settings.amsgrad)
         scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.float16)
         # Summed on the device and read once an epoch, so that no step waits for the GPU.
         total = torch.zeros((), dtype=torch.float64, device=hardware.device)
 
         def step(batch: Tensor, target: Tensor, dice: Tensor) -> None:
-            flipped = augmentation.flipped(dice, settings.augmentation)
             with hardware.autocast():
                 prediction = task.inputs.predict(network, batch, dice)
-            value = loss(prediction, augmentation.mirror(target[:, None], flipped))
+            value = loss(
+                prediction,
+                augmentation.move(target[:, None], dice, settings.augmentation, settings.size),
+            )
             update.zero_grad()
             scaler.scale(value).backward()
             scaler.step(update)
             scaler.update()
             total.add_(value.detach())
 
-        take_step = Graphed(step) if hardware.is_cuda else step
+        # A user's own code may branch or wait for the GPU, which a graph cannot record.
+        take_step = Graphed(step) if hardware.is_cuda and not (loss.own or bench.is_own) else step
         checkpoint.restore(state := State(changing, update, scaler, hardware.device))
         curve, started = state.curve, started - state.seconds
         for epoch in range(len(curve), settings.epochs):
@@ -89,7 +92,7 @@ def train(
             steps = len(batches)
             network.train()
             for number, (frames, dice) in enumerate(zip(batches, rolls, strict=True)):
-                rate.fill_(optimiser.rate_at(epoch * steps + number, settings.epochs * steps))
+                rate.fill_(optimiser.rate_at(epoch * steps + number, steps, settings))
                 take_step(task.inputs.fetch(frames, dice), take(labels, frames), dice)
             try:
                 if not total.isfinite():
@@ -98,7 +101,7 @@ def train(
             except DivergenceError as error:
                 seconds = time.perf_counter() - started
                 return Trained(curve, clipped, seconds, divergence=f"{error} in epoch {epoch + 1}")
-            if _best_epoch(curve, task.metric) == len(curve):
+            if best_epoch(curve, task.metric) == len(curve):
                 state.best_weights = copy.deepcopy(changing.state_dict())
             if len(curve) < settings.epochs:
                 state.seconds = time.perf_counter() - started
@@ -108,11 +111,7 @@ def train(
         changing.load_state_dict(state.best_weights)
         update.zero_grad()
     seconds = time.perf_counter() - started
-    return Trained(curve, clipped, seconds, network.eval(), _best_epoch(curve, task.metric))
-
-
-def _best_epoch(curve: list[float], metric: str) -> int:
-    return 1 + min(range(len(curve)), key=lambda at: badness(metric, curve[at]))
+    return Trained(curve, clipped, seconds, network.eval(), best_epoch(curve, task.metric))
 
 
 def _epoch(count: int, batch_size: int, seed: int, epoch: int) -> tuple[Tensor, Tensor]:

@@ -8,8 +8,10 @@ from pydantic import Field, field_validator
 
 from depthtrials.common.errors import unknown
 from depthtrials.common.sections import Section
+from depthtrials.training.settings import TrainingSettings
 
 FINAL_SHARE = 0.01  # of the learning rate, at the end of the cosine
+STEP_EPOCHS = 5  # after which the step schedule divides it by ten
 KINDS = ("adam", "adamw", "sgd")
 
 
@@ -25,7 +27,9 @@ class OptimiserParameters(Section):
             raise unknown("optimizer", kind, KINDS)
         return kind
 
-    def build(self, weights: Iterable[torch.Tensor], rate: torch.Tensor) -> torch.optim.Optimizer:
+    def build(
+        self, weights: Iterable[torch.Tensor], rate: torch.Tensor, amsgrad: bool
+    ) -> torch.optim.Optimizer:
         """`rate` is a tensor so that the schedule can change it under a CUDA graph."""
         decay = self.weight_decay
         if self.optimizer == "sgd":
@@ -36,9 +40,11 @@ class OptimiserParameters(Section):
             return sgd
         adam = torch.optim.AdamW if self.optimizer == "adamw" else torch.optim.Adam
         return adam(
-            weights, rate, weight_decay=decay, amsgrad=True, fused=True, capturable=rate.is_cuda
+            weights, rate, weight_decay=decay, amsgrad=amsgrad, fused=True, capturable=rate.is_cuda
         )
 
-    def rate_at(self, step: int, steps: int) -> float:
-        cosine = (1 + math.cos(math.pi * step / steps)) / 2
+    def rate_at(self, step: int, per_epoch: int, settings: TrainingSettings) -> float:
+        if settings.schedule == "step":
+            return self.learning_rate / 10 ** (step // (STEP_EPOCHS * per_epoch))
+        cosine = (1 + math.cos(math.pi * step / (settings.epochs * per_epoch))) / 2
         return self.learning_rate * (FINAL_SHARE + (1 - FINAL_SHARE) * cosine)

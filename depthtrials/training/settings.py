@@ -9,9 +9,11 @@ from depthtrials.common.sections import Section
 from depthtrials.common.spaces import Value
 from depthtrials.data.augmentation import Augmentation
 from depthtrials.data.noise import Noise
+from depthtrials.losses import Loss
 
 Side = Annotated[int, Field(ge=32, le=4096)]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
+Schedule = Literal["cosine", "step"]
 
 
 class TrainingSettings(Section):
@@ -19,6 +21,8 @@ class TrainingSettings(Section):
     batch_size: PositiveInt
     size: tuple[Side, Side]
     augmentation: tuple[Augmentation, ...]
+    schedule: Schedule = "cosine"
+    amsgrad: bool = True
     precision: Precision = "auto"
 
 
@@ -29,7 +33,7 @@ class Condition(Section):
 
 @dataclass(frozen=True)
 class Run:
-    loss: str
+    loss: type[Loss]
     parameters: dict[str, Value]  # the optimiser's and the loss's
     condition: Condition
     seed: int

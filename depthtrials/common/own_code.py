@@ -1,0 +1,171 @@
+"""Users' own code, named as "file.py:Name" or "package.module:Name"."""
+
+import ast
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+import traceback
+import types
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from depthtrials.common.errors import InputError, first_line, unknown
+from depthtrials.common.files import digest
+
+_files: set[str] = set()  # all that were loaded, to tell their lines in a traceback
+_modules: dict[str, types.ModuleType | None] = {}  # by content; None while one is loading
+
+
+@dataclass(frozen=True)
+class OwnCode:
+    name: str
+    value: Any
+    file: Path
+    source: str  # of that file
+    fingerprint: str  # of the code there, and in the user's files that it imports
+
+
+def is_own(name: str) -> bool:
+    return ":" in name
+
+
+def load(name: str, folder: Path) -> OwnCode:
+    """Runs the named file or module, which is looked for in `folder` first."""
+    place, _, attribute = name.rpartition(":")
+    file, root = _locate(place, folder)
+    sources = _sources(file, root)
+    with explained():
+        module = _import(place, file, root, sources)
+    if not hasattr(module, attribute):
+        defined = [
+            k for k, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__
+        ]
+        raise unknown(f"name in {place}:", attribute, defined)
+    # Comments and the file's other classes are left out, so that a second loss can be added.
+    code = {
+        path.relative_to(root): ast.unparse(_needed(tree, attribute) if path == file else tree)
+        for path, tree in ((path, ast.parse(text)) for path, text in sources.items())
+    }
+    fingerprint = digest(sorted(code.items()))
+    return OwnCode(name, getattr(module, attribute), file, sources[file], fingerprint)
+
+
+def line_of(error: BaseException) -> str:
+    """The user's own line at which the error arose, if it did."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in _files]
+    return f"{frames[-1].filename}, line {frames[-1].lineno}: {frames[-1].line}" if frames else ""
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turns whatever the user's code raises into a message with their line."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        is_ours = isinstance(error, InputError)
+        what = str(error) if is_ours else f"{type(error).__name__}: {first_line(error)}"
+        raise InputError("\n  ".join(filter(None, [what, line_of(error)]))) from None
+
+
+def _locate(place: str, folder: Path) -> tuple[Path, Path]:
+    """The file, and the folder that its imports start from. Runs nothing."""
+    if place.endswith(".py"):
+        if not (file := (folder / place).resolve()).is_file():
+            raise InputError(f"There is no file {file}. Correct the path.")
+        return file, file.parent
+    top, *inner = place.split(".")
+    spec = importlib.machinery.PathFinder.find_spec(top, [str(folder.resolve())])
+    if not (spec and spec.origin) and top.isidentifier() and top != "__main__":
+        spec = importlib.util.find_spec(top) or spec
+    starts = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    for root in (Path(start).parent for start in starts if start):
+        for file in _module_files(root.joinpath(top, *inner)):
+            return file, root
+    raise InputError(
+        f'There is no module "{place}" in {folder.resolve()} or among the installed packages. '
+        'Name a file, as in "my_losses.py:Tukey".'
+    )
+
+
+def _module_files(stem: Path) -> list[Path]:
+    return [f for f in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")) if f.is_file()]
+
+
+def _sources(file: Path, root: Path) -> dict[Path, str]:
+    """The text of the file, and of the user's files that it imports, however indirectly."""
+    # An installed package's neighbours are other people's.
+    within = root / file.relative_to(root).parts[0] if root.name.endswith("-packages") else root
+    sources, pending = {}, [file]
+    while pending:
+        path = pending.pop()
+        if (
+            path in sources
+            or not path.is_relative_to(within)
+            or path.is_relative_to(root / "depthtrials")
+        ):
+            continue
+        try:
+            sources[path] = importlib.util.decode_source(path.read_bytes())
+            tree = ast.parse(sources[path], path)
+        except SyntaxError as error:
+            raise InputError(
+                f"SyntaxError: {error.msg}\n  {path}, line {error.lineno}: {(error.text or '').strip()}"
+            ) from None
+        except (OSError, ValueError) as error:
+            raise InputError(f"{path} cannot be read ({first_line(error)}).") from None
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                level, module = getattr(node, "level", 0), getattr(node, "module", None)
+                for alias in node.names:
+                    stem = path.parents[level - 1] if level else root
+                    for part in filter(None, f"{module or ''}.{alias.name}".split(".")):
+                        pending += _module_files(stem := stem / part)
+    return sources
+
+
+def _needed(tree: ast.Module, name: str) -> ast.Module:
+    """Without the top-level classes that nothing which stays refers to."""
+    classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
+    unused = [node for node in classes if node.name != name]
+    while True:
+        kept = ast.Module([node for node in tree.body if node not in unused], [])
+        named = {node.id for node in ast.walk(kept) if isinstance(node, ast.Name)}
+        if not any(node.name in named for node in unused):
+            return kept
+        unused = [node for node in unused if node.name not in named]
+
+
+def _import(place: str, file: Path, root: Path, sources: dict[Path, str]) -> types.ModuleType:
+    key = digest(place.endswith(".py"), list(sources.items()))
+    if key in _modules:
+        if (module := _modules[key]) is None:
+            raise InputError(f'{file} starts a study. Put that under `if __name__ == "__main__":`.')
+        return module
+    _files.update(files := set(map(str, sources)))
+    # In a notebook, an earlier version of an edited file may still be loaded.
+    for name, loaded in list(sys.modules.items()):
+        if name != "__main__" and getattr(loaded, "__dict__", {}).get("__file__") in files:
+            del sys.modules[name]
+    _modules[key], bytecode = None, sys.dont_write_bytecode
+    sys.dont_write_bytecode = True  # Python takes an edit within the same second for no edit
+    sys.path.insert(0, str(root))
+    importlib.invalidate_caches()
+    try:
+        if place.endswith(".py"):
+            module = sys.modules[f"own_{key}"] = types.ModuleType(f"own_{key}")
+            module.__file__ = str(file)
+            exec(compile(sources[file], file, "exec"), vars(module))
+        else:
+            module = importlib.import_module(place)
+    finally:
+        del _modules[key]
+        sys.dont_write_bytecode = bytecode
+        sys.path.remove(str(root))
+    if str(root) not in sys.path:
+        sys.path.append(str(root))  # for imports within functions; last, so as to shadow nothing
+    _modules[key] = module
+    return module

@@ -1,0 +1,141 @@
+"""What every loss promises, tried on a small batch with holes."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from depthtrials.common import own_code
+from depthtrials.common.errors import InputError
+from depthtrials.losses.base import Loss
+
+Batch = tuple[Tensor, Tensor, Tensor]  # prediction, target, mask
+
+
+def check(variants: Sequence[Loss], essentials_only: bool = False) -> None:
+    """`variants` are one loss with several values of its parameters."""
+    with own_code.explained(), torch.random.fork_rng(devices=[]):
+        for loss in variants:
+            for promise in ESSENTIAL if essentials_only else ESSENTIAL + FURTHER:
+                if broken := promise(loss, _batch()):
+                    settings = f" (with {loss.extra_repr()})" if loss.extra_repr() else ""
+                    raise InputError(f"{broken}{settings}")
+        # One corner of a range may well be flat.
+        if not any(_evaluate(loss, *_batch())[1].any() for loss in variants):
+            raise InputError("Its gradient is 0 everywhere, so nothing would be learned.")
+
+
+def _batch() -> Batch:
+    """Errors of every size, and holes that leave room for wide windows."""
+    depth, size, sign, holes = torch.rand(
+        4, 3, 1, 32, 40, generator=torch.Generator().manual_seed(0)
+    )
+    target = 0.5 + 8 * depth
+    prediction = target * (1 + (sign - 0.5).sign() * 10 ** (-3 * size) * 0.9)
+    return prediction, target, (holes > 0.3) | (torch.arange(40) >= 16)
+
+
+def _evaluate(
+    loss: Loss, prediction: Tensor, target: Tensor, mask: Tensor
+) -> tuple[Tensor, Tensor]:
+    torch.default_generator.manual_seed(0)  # a loss may sample pixels
+    with torch.enable_grad():
+        value = loss(prediction := prediction.clone().requires_grad_(), target, mask)
+        if not isinstance(value, Tensor) or value.shape != ():
+            found = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
+            raise InputError(f"It must return one number as a tensor, not {found}.")
+        if value.requires_grad:
+            value.backward()
+    if prediction.grad is None:
+        raise InputError(
+            "It has no gradient with respect to the prediction. Use torch operations throughout, "
+            "without detach(), item() or NumPy."
+        )
+    return value.detach(), prediction.grad
+
+
+def _is_finite(loss: Loss, batch: Batch) -> str:
+    prediction, target, mask = batch
+    cases = {
+        "on a batch with holes, where the residual is 0": batch,
+        "where the prediction equals the target": (target, target, mask),
+        "on a batch that has no valid pixel": (prediction, target, torch.zeros_like(mask)),
+    }
+    for case, arguments in cases.items():
+        for what, result in zip(("value", "gradient"), _evaluate(loss, *arguments), strict=True):
+            if not result.isfinite().all():
+                return (
+                    f"Its {what} is {'NaN' if result.isnan().any() else 'infinite'} {case}. Keep "
+                    "every root, logarithm and divisor above 0, in both branches of a `where`."
+                )
+    return ""
+
+
+def _ignores_holes(loss: Loss, batch: Batch) -> str:
+    prediction, target, mask = batch
+    value, gradient = _evaluate(loss, *batch)
+    for junk in (math.nan, math.inf, 0.0, -3.0, 1e30):
+        spoilt = _evaluate(loss, prediction.where(mask, junk), target.where(mask, junk), mask)
+        if not (value.equal(spoilt[0]) and gradient.equal(spoilt[1])) or gradient[~mask].any():
+            return (
+                f"It changes when a hole holds {junk}. Write per_pixel or per_image, not forward."
+            )
+    return ""
+
+
+def _learns_nothing_itself(loss: Loss, batch: Batch) -> str:
+    if any(weight.requires_grad for weight in loss.parameters()):
+        return "It has weights, which would not be trained. Freeze them, or search a parameter."
+    return ""
+
+
+def _is_a_mean_over_images(loss: Loss, batch: Batch) -> str:
+    prediction, target, mask = batch
+    mask[0] = False
+    alone = [_evaluate(loss, prediction[[n]], target[[n]], mask[[n]])[0] for n in range(3)]
+    if alone[0] != 0:
+        return "It is not 0 on an image that has no valid pixel."
+    if not _evaluate(loss, *batch)[0].allclose((alone[1] + alone[2]) / 2, rtol=1e-4, atol=1e-6):
+        return "It is not the mean over the images that have depth, so the batch size changes it."
+    return ""
+
+
+def _counts_only_valid_pixels(loss: Loss, batch: Batch) -> str:
+    wider = (torch.nn.functional.pad(each, (0, 8, 0, 8)) for each in batch)
+    if not _evaluate(loss, *batch)[0].allclose(_evaluate(loss, *wider)[0], rtol=1e-4, atol=1e-6):
+        return "It changes when a border of holes is added. Average with masked_mean."
+    return ""
+
+
+def _descends(loss: Loss, batch: Batch) -> str:
+    prediction, *rest = batch
+    value, gradient = _evaluate(loss, *batch)
+    steps = [size * gradient / gradient.abs().max() for size in (1e-1, 1e-2, 1e-3)]
+    if gradient.any() and not any(_evaluate(loss, prediction - s, *rest)[0] < value for s in steps):
+        return "A step down its gradient does not lower it."
+    return ""
+
+
+def _survives_half_precision(loss: Loss, batch: Batch) -> str:
+    with torch.autocast("cpu", torch.float16):
+        value = loss(torch.full_like(batch[0], 60_000).half(), *batch[1:])
+    is_sound = value.dtype == torch.float32 and value.isfinite()
+    return "" if is_sound else "It is not a finite float32 for a large half-precision prediction."
+
+
+def _shows_divergence(loss: Loss, batch: Batch) -> str:
+    value, gradient = _evaluate(loss, torch.full_like(batch[0], math.nan), *batch[1:])
+    is_hidden = value.isfinite() and gradient.isfinite().all()
+    return "It hides a prediction that is NaN." if is_hidden else ""
+
+
+Promise = Callable[[Loss, Batch], str]  # says how it is broken, if it is
+ESSENTIAL: list[Promise] = [_is_finite, _ignores_holes, _learns_nothing_itself]
+FURTHER: list[Promise] = [
+    _is_a_mean_over_images,
+    _counts_only_valid_pixels,
+    _descends,
+    _survives_half_precision,
+    _shows_divergence,
+]

@@ -1,0 +1,89 @@
+"""A user's own network: any module from images in [0, 1] to depth in metres."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+import torch
+from pydantic import PrivateAttr, ValidationInfo, model_validator
+from torch import Tensor, nn
+
+from depthtrials.common import own_code
+from depthtrials.common.errors import InputError, under
+from depthtrials.common.images import Size
+from depthtrials.common.sections import Section
+from depthtrials.models.decoders import Decoder
+
+
+class Whole(nn.Module):
+    """Takes the encoder's place, with the depth as its only map."""
+
+    joined = False
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        depth = self.module(images.contiguous())
+        shape = tuple(depth.shape) if isinstance(depth, Tensor) else ()
+        if not (len(shape) > 2 and shape[:-2] in ((len(images),), (len(images), 1))):
+            found = shape or type(depth).__name__
+            raise InputError(f"It must return depth of shape (B, 1, H, W), not {found}.")
+        return [depth.float().reshape(len(images), 1, *shape[-2:])]
+
+
+class Unchanged(Decoder):
+    def forward(self, maps: list[Tensor]) -> Tensor:
+        return maps[0]
+
+
+class OwnNetwork(Section):
+    """A `[model]` table that names a class, or a function that takes no arguments."""
+
+    network: str
+
+    pretrained: ClassVar[bool] = False  # whatever weights it starts from are its own business
+    train_encoder: ClassVar[str] = "all"
+    _folder: Path = PrivateAttr()
+    _output_sizes: dict[Size, Size] = PrivateAttr(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _remember_the_folder(self, info: ValidationInfo) -> "OwnNetwork":
+        if not own_code.is_own(self.network):
+            raise ValueError('network is written as "my_network.py:Name".')
+        self._folder = Path(info.context or ".")
+        return self
+
+    @cached_property
+    def code(self) -> own_code.OwnCode:
+        with under(self.network):
+            return own_code.load(self.network, self._folder)
+
+    def build_encoder(self, size: Size) -> Whole:
+        build = self.code.value
+        with under(self.network), own_code.explained():
+            if not isinstance(module := build(), nn.Module):
+                raise InputError(f"It must give a torch module, not {type(module).__name__}.")
+            if size not in self._output_sizes:
+                with torch.random.fork_rng(devices=[]):
+                    self._output_sizes[size] = _tried(Whole(build()), size)
+        return Whole(module)
+
+    def build_decoder(self, encoder: nn.Module, size: Size, start: float = 1.0) -> Decoder:
+        decoder = Unchanged([], size, (), start)
+        decoder.output_size = self._output_sizes[size]
+        return decoder
+
+
+@torch.enable_grad()
+def _tried(network: Whole, size: Size) -> Size:
+    """The size of its output, once it has been seen to train."""
+    (depth,) = network.cpu().train()(torch.rand(2, 3, *size))
+    if not depth.isfinite().all():
+        raise InputError("Its first prediction is not finite.")
+    if depth.requires_grad:
+        depth.sum().backward()
+    if all(weight.grad is None for weight in network.parameters()):
+        raise InputError("No gradient reaches its weights, so nothing would be learned.")
+    return depth.shape[2], depth.shape[3]
