@@ -21,6 +21,7 @@ TINY = {
     "training.size": [48, 64],
 }
 PAPER = {"recipe": "paper", "model.encoder": "test_efficientnet", "model.widths": [8] * 5}
+EDGES = {"recipe": "edges", "model.widths": [32, 4], "extra_metrics": []}
 
 
 def toml(value):

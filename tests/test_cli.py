@@ -1,5 +1,6 @@
 """The command, as a real process."""
 
+import json
 import os
 import signal
 import subprocess
@@ -7,11 +8,13 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 import depthtrials
 from tests import layouts
 from tests.servers import PASSWORD
 from tests.studies import cli, command, study_file
+from tests.test_docs import examples
 
 ROOT = Path(__file__).parent.parent
 
@@ -67,6 +70,8 @@ def test_a_password_comes_from_the_environment_and_is_never_stored(tmp_path, pos
     assert "0 of 8 runs" in cli("status", out, PGPASSWORD=PASSWORD).stdout
     wrong = postgres.replace(PASSWORD, f"{PASSWORD}x")
     assert_refused(cli("status", out, DEPTHTRIALS_STORAGE=wrong), "cannot be opened")
+    unescaped = postgres.replace(PASSWORD, f"x@{PASSWORD}")
+    assert_refused(cli("status", out, DEPTHTRIALS_STORAGE=unescaped), "%40")
     assert not any(PASSWORD.encode() in p.read_bytes() for p in out.rglob("*") if p.is_file())
 
 
@@ -76,10 +81,32 @@ def test_reading_a_study_does_not_import_torch():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
-def test_the_wheels_demo_runs_beside_a_users_own_modules(tmp_path):
-    site, home = tmp_path / "site", tmp_path / "home"
-    install = ["install", "-q", "--no-deps", "--no-build-isolation", "--no-index", "-t", site, ROOT]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """Where the project's wheel is installed."""
+    folder = tmp_path_factory.mktemp("site")
+    options = ["-q", "--no-deps", "--no-build-isolation", "--no-index", "-t", folder, ROOT]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options], check=True)
+    return folder
+
+
+def test_the_documented_own_loss_runs_from_the_wheel_on_two_workers(tmp_path, site):
+    (tmp_path / "my_losses.py").write_text(examples("own-code.md", "python")[0])
+    study = study_file(tmp_path, {"losses": None, "search.trials": 8})
+    study.write_text(study.read_text() + examples("own-code.md", "toml")[0])
+    arguments = [site / "bin/depthtrials", "run", study, "--workers", "2"]
+    subprocess.run(
+        arguments, check=True, cwd=site.parent, env=os.environ | {"PYTHONPATH": str(site)}
+    )
+    page = (tmp_path / "runs/study/report/index.html").read_text()
+    assert ("<th>my_losses.py:Tukey</th>" in page, "def per_pixel" in page) == (True, True)
+    trials = depthtrials.load(tmp_path / "runs/study").trials
+    assert list(trials["state"]) == ["complete"] * 20
+    assert 1 <= json.loads(trials["parameters"][19])["c"] <= 5
+
+
+def test_the_wheels_demo_runs_beside_a_users_own_modules(tmp_path, site):
+    home = tmp_path / "home"
     (home / "models").mkdir(parents=True)
     for name in ("data.py", "models/__init__.py", "losses.py", "study.py", "reports.py"):
         (home / name).write_text("raise SystemExit('the wrong module was imported')")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import integrate
 
 from depthtrials import InputError, losses
-from depthtrials.study.draws import draw
+from tests.loops import BY_LOOPS
 
 
 def maps(*values):
@@ -22,8 +22,9 @@ def value_and_gradient(loss, prediction, *rest):
     return value.detach(), prediction.grad
 
 
-def test_the_reference_covers_every_loss(reference):
-    assert {case["name"] for case in reference["losses"]["losses"]} == set(losses.names())
+def test_every_loss_has_an_oracle(reference):
+    referenced = {case["name"] for case in reference["losses"]["losses"]}
+    assert referenced | set(BY_LOOPS) == set(losses.names())
 
 
 @pytest.mark.parametrize("holes", [False, True])
@@ -42,68 +43,23 @@ def test_values_match_the_authors_code(reference, holes):
         assert value.item() == pytest.approx(case["value"], abs=1e-5), case
 
 
-@pytest.mark.parametrize("slot", [None, 0, 1], ids=["default", "draw0", "draw1"])
+@pytest.mark.parametrize("name", [*losses.names(), "berhu+normal+ssim"])
+def test_every_loss_keeps_the_contract(name):
+    losses.check(name)
+
+
 @pytest.mark.parametrize("name", losses.names())
-class TestContract:
-    @pytest.fixture
-    def loss(self, name, slot):
-        drawn = {} if slot is None else draw(losses.search_space(name), 0, slot)
-        return losses.create(name, **drawn)
+def test_a_target_of_zero_is_a_hole_without_a_mask(name):
+    loss = losses.create(name)
+    assert loss(maps(1, 1), maps(0, 2)) == loss(maps(1), maps(2))
 
-    @pytest.fixture
-    def batch(self):
-        random = torch.Generator().manual_seed(0)
-        prediction, target = 0.5 + 8 * torch.rand(2, 3, 1, 8, 9, generator=random)
-        return prediction, target, torch.rand(3, 1, 8, 9, generator=random) > 0.3
 
-    @pytest.mark.parametrize("junk", [math.nan, math.inf, 0.0, -3.0, 1e30])
-    def test_a_hole_changes_neither_value_nor_gradient(self, loss, batch, junk):
-        prediction, target, mask = batch
-        value, gradient = value_and_gradient(loss, *batch)
-        spoilt = value_and_gradient(
-            loss, prediction.where(mask, junk), target.where(mask, junk), mask
-        )
-        assert torch.equal(value, spoilt[0])
-        assert torch.equal(gradient, spoilt[1])
-        assert not gradient[~mask].any()
-
-    def test_a_target_of_zero_is_a_hole_without_a_mask(self, loss):
-        assert loss(maps(1, 1), maps(0, 2)) == loss(maps(1), maps(2))
-
-    def test_is_finite_and_least_at_the_target(self, loss, batch):
-        _, target, mask = batch
-        value, gradient = value_and_gradient(loss, target, target, mask)
-        assert gradient.isfinite().all()
-        assert 0 <= value < loss(target + 3, target, mask)
-
-    def test_an_empty_mask_gives_zero(self, loss, batch):
-        value, gradient = value_and_gradient(loss, *batch[:2], torch.zeros_like(batch[2]))
-        assert value == 0
-        assert not gradient.any()
-
-    def test_is_the_mean_over_the_images_that_have_depth(self, loss, batch):
-        prediction, target, mask = batch
-        mask[0], mask[1] = False, False
-        mask[1, 0, 0, 0] = True
-        value, gradient = value_and_gradient(loss, prediction, target, mask)
-        alone = [loss(prediction[[i]], target[[i]], mask[[i]]) for i in (1, 2)]
-        assert value.item() == pytest.approx(sum(alone).item() / 2, rel=1e-5)
-        assert gradient.isfinite().all()
-
-    def test_a_step_down_the_gradient_lowers_it(self, loss, batch):
-        _, target, mask = batch
-        prediction = target + 3 + batch[0] / 10
-        value, gradient = value_and_gradient(loss, prediction, target, mask)
-        assert loss(prediction - 0.05 * gradient / gradient.abs().max(), target, mask) < value
-
-    def test_is_float32_under_half_precision(self, loss, batch):
-        with torch.autocast("cpu", torch.float16):
-            value = loss(torch.full_like(batch[0], 60_000).half(), *batch[1:])
-        assert (value.dtype, value.shape) == (torch.float32, ())
-        assert value.isfinite()
-
-    def test_a_diverged_prediction_is_not_hidden(self, loss, batch):
-        assert not loss(torch.full_like(batch[0], math.nan), *batch[1:]).isfinite()
+@pytest.mark.parametrize("name", sorted(set(losses.names()) - {"godard_smoothness"}))
+def test_is_least_at_the_target(name):
+    target, error = 0.5 + 8 * torch.rand(
+        2, 2, 1, 16, 16, generator=torch.Generator().manual_seed(0)
+    )
+    assert losses.create(name)(target, target) < losses.create(name)(target + error, target)
 
 
 def test_the_threshold_carries_no_gradient():
@@ -149,6 +105,12 @@ def test_trim_keeps_the_floor_of_its_share(keep, kept):
         ("barron", {"c": math.nan}, "finite number"),
         ("fosl_l1", {"delta": 1, "width": 1}, "not both"),
         ("fosl_l1", {"epsilon": 0.7}, "below epsilon"),
+        ("l1+xian_gradiant", {}, 'Did you mean "xian_gradient"'),
+        ("l1+ssim", {"sim": {"weight": 1}}, 'Did you mean "ssim"'),
+        ("l1+ssim", {"weight": 1}, "ssim.weight"),
+        ("l1+ssim", {"l1": {"weight": 1}}, "first term has weight 1"),
+        ("l1+l1", {}, "twice"),
+        ("xian_gradient", {"scales": 1.5}, "a whole number"),
     ],
 )
 def test_bad_parameters_are_named(name, parameters, message):

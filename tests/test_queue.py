@@ -1,6 +1,7 @@
 """The slot queue, with a stand-in for training."""
 
 import errno
+import threading
 import time
 from collections import Counter
 from contextlib import ExitStack
@@ -12,8 +13,10 @@ from sqlalchemy import text
 
 from benchmarks.stand_in import crowd, joined, perform, plan
 from depthtrials import InputError, UnfinishedError
+from depthtrials.common import signals
 from depthtrials.study import roster, storage
 from depthtrials.study.queue import Outcome, StudyChangedError
+from depthtrials.study.registration import register
 from depthtrials.study.status import read_status
 from depthtrials.study.trials import Trials
 from depthtrials.study.worker import work
@@ -162,11 +165,37 @@ def test_a_slot_fails_after_three_errors_and_holds_back_only_its_own_loss(join):
     assert [str(failure)[:37] for failure in status.failures] == [
         "loss0 (clean), trial 1: Out of memory"
     ]
-    assert status.seconds_left == 5  # a trial, three seeds and the scoring, at 1 s each
-    work(join(plan(trials=3)), fragile)
+    register(queue.storage, plan(trials=3), [], {})
+    # A trial, three seeds and the scoring, at 1 s each.
+    assert read_status(queue.storage).seconds_left == 5
+    work(queue, fragile)
     assert tries["loss0", "search", 1] == 6
-    work(join(plan(trials=3)), perform)
+    register(queue.storage, plan(trials=3), [], {})
+    work(queue, perform)
     assert read_status(queue.storage).runs == (12, 12)
+
+
+def test_a_faulty_worker_fails_no_slot_and_leaves(join):
+    faulty, healthy = join(plan()), join()
+    for _ in range(3):
+        spoilt = faulty.claim()
+        faulty.finish(spoilt, Outcome("failed", {"message": "Out of memory"}))
+        assert [each.is_retried for each in read_status(healthy.storage).failures] == [True]
+        assert faulty.claim() is None
+        again = healthy.claim()
+        assert again.slot.id == spoilt.slot.id
+        healthy.finish(again, result(0.5))
+    with pytest.raises(UnfinishedError, match="keeps failing where others succeed"):
+        faulty.claim()
+    assert not read_status(healthy.storage).failures
+
+
+def test_an_interrupt_that_was_swallowed_still_stops_the_worker(tmp_path, monkeypatch):
+    monkeypatch.setattr(signals, "_asked", asked := threading.Event())
+    with joined(tmp_path, None, plan()) as queue:
+        with pytest.raises(KeyboardInterrupt):
+            work(queue, lambda claim, on_epoch: asked.set() or result(0.5))
+        assert Counter(slot.state for slot in slots(queue))["complete"] == 1
 
 
 def test_a_full_disk_is_named_and_stops_the_worker(tmp_path):
@@ -218,9 +247,10 @@ def test_a_worker_must_prepare_again_for_new_losses_but_not_for_more_trials(join
     queue = join(plan(trials=2))
     join(plan(trials=3))
     assert queue.claim()
-    join(plan(trials=3, losses=3))
-    with pytest.raises(StudyChangedError):
-        queue.claim()
+    for changed in (plan(3).model_copy(update={"version": "99"}), plan(3, losses=3)):
+        join(changed)
+        with pytest.raises(StudyChangedError):
+            queue.claim()
 
 
 def test_two_machines_may_not_share_sqlite(tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ from rich.console import Console
 
 import depthtrials
 from depthtrials import InputError, UnfinishedError, data, metrics, models
+from depthtrials.losses.standard import L1
 from depthtrials.reports import terminal
 from depthtrials.study import workshop
 from depthtrials.training import inputs, loop
@@ -273,7 +274,7 @@ class TestRunsThatGoWrong:
 
     def test_a_diverged_seed_leaves_its_loss_undecided(self, tmp_path, monkeypatch):
         def unlucky(bench, task, run, *rest):
-            if (run.loss, run.seed) == ("l1", 2):
+            if (run.loss, run.seed) == (L1, 2):
                 return loop.Trained([], 0.0, 0.0, divergence="the loss is not finite")
             return loop.train(bench, task, run, *rest)
 
@@ -284,7 +285,7 @@ class TestRunsThatGoWrong:
 
     def test_an_error_is_not_a_result_and_is_tried_again(self, tmp_path, monkeypatch):
         def failing(bench, task, run, *rest):
-            if run.loss == "l1":
+            if run.loss is L1:
                 raise torch.OutOfMemoryError("out of memory")
             return loop.train(bench, task, run, *rest)
 

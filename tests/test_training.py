@@ -18,10 +18,10 @@ from depthtrials.training import checkpoints, graphs, loop
 from depthtrials.training.inputs import Images
 from depthtrials.training.optimiser import KINDS, OptimiserParameters
 from depthtrials.training.settings import Condition, Run
-from tests.studies import PAPER, study_file
+from tests.studies import EDGES, PAPER, study_file
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-recipes = pytest.mark.parametrize("recipe", [{}, PAPER], ids=["fast", "paper"])
+recipes = pytest.mark.parametrize("recipe", [{}, PAPER, EDGES], ids=["fast", "paper", "edges"])
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -51,7 +51,9 @@ class Trainer:
 
         self.epochs, checkpoint = [], checkpoints.Checkpoint(self.folder / "checkpoint")
         checkpoint.due = 0 if stop else math.inf
-        run = Run(loss, {"learning_rate": 0.01} | parameters, condition or Condition(), seed)
+        run = Run(
+            losses.find(loss), {"learning_rate": 0.01} | parameters, condition or Condition(), seed
+        )
         return loop.train(self.shop.bench, self.task, run, on_epoch, checkpoint)
 
 

@@ -171,6 +171,14 @@ def test_ctrl_c_gives_every_slot_back_at_once(tmp_path, processes, environment):
     assert "Traceback" not in study.log.read_text()
 
 
+def test_workers_end_with_their_supervisor(tmp_path, processes, environment):
+    study = Study(tmp_path, None, processes, environment, STUDY | {"training.epochs": 1000})
+    run = study.start("run", study.file, "--workers", 1)
+    study.busy()
+    run.kill()
+    until(lambda: study.causes() == {STOPPED: 1}, seconds=20)
+
+
 def test_a_cut_relay_loses_nothing_and_counts_nothing_twice(
     tmp_path, postgres, postgres_server, processes, environment, undisturbed
 ):
@@ -237,6 +245,9 @@ class TestJoining:
         done = cli("worker", out, "--map", f"{tmp_path}/shared={tmp_path}/local")
         assert (done.returncode, "Report:" in done.stdout) == (0, True)
         assert len(list(out.glob("cache/frames-*"))) == 3
+
+        shutil.rmtree(out / "report")  # as if that worker had been stopped while writing it
+        assert len(api.work(out).scores) == len(pd.read_csv(out / "report/scores.csv")) > 0
 
     def test_other_data_is_refused(self, tmp_path, out):
         changed = tmp_path / f"local/diode/val/{layouts.DIODE_NAMES[0]}_depth.npy"

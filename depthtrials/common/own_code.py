@@ -81,7 +81,7 @@ def _locate(place: str, folder: Path) -> tuple[Path, Path]:
     spec = importlib.machinery.PathFinder.find_spec(top, [str(folder.resolve())])
     if not (spec and spec.origin) and top.isidentifier() and top != "__main__":
         spec = importlib.util.find_spec(top) or spec
-    starts = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    starts = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
     for root in (Path(start).parent for start in starts if start):
         for file in _module_files(root.joinpath(top, *inner)):
             return file, root
@@ -112,9 +112,8 @@ def _sources(file: Path, root: Path) -> dict[Path, str]:
             sources[path] = importlib.util.decode_source(path.read_bytes())
             tree = ast.parse(sources[path], path)
         except SyntaxError as error:
-            raise InputError(
-                f"SyntaxError: {error.msg}\n  {path}, line {error.lineno}: {(error.text or '').strip()}"
-            ) from None
+            line = f"{path}, line {error.lineno}: {(error.text or '').strip()}"
+            raise InputError(f"SyntaxError: {error.msg}\n  {line}") from None
         except (OSError, ValueError) as error:
             raise InputError(f"{path} cannot be read ({first_line(error)}).") from None
         for node in ast.walk(tree):

@@ -37,7 +37,7 @@ def create(name: str, /, **parameters: object) -> Loss:
 
 
 def find(name: str, folder: str | os.PathLike[str] = ".") -> type[Loss]:
-    """The class of a built-in loss, of "file.py:Name" in `folder`, or of a sum such as "l1+ssim"."""
+    """The class of a built-in loss, "file.py:Name" in `folder`, or a sum such as "l1+ssim"."""
     terms = [term.strip() for term in name.split("+")]
     if len(terms) > 1:
         if len(set(terms)) < len(terms):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from depthtrials.common.errors import InputError, under, unknown
 from depthtrials.common.spaces import Range, Space
-from depthtrials.losses.base import Loss, parameter
+from depthtrials.losses.base import Loss, Parameter, parameter
 
 WEIGHT = parameter(0.5, Range(low=0.05, high=5, log=True), at_least=0)
 
@@ -63,7 +63,7 @@ class Sum(Loss):
 
 
 def sum_of(kinds: dict[str, type[Loss]]) -> type[Sum]:
-    declared = {}
+    declared: dict[str, Parameter] = {}
     for position, (term, kind) in enumerate(kinds.items()):
         if position and "weight" in kind.declared:
             raise InputError(f'{term} has a parameter "weight", which a sum needs. Rename it.')

@@ -63,7 +63,8 @@ class Truth:
         """A row per image. Sparse truth leaves the metrics of edges blank."""
         plain = [name for name in names if name in metrics.NAMES]
         of_edges = [name for name in names if name in EDGE_METRICS and self.is_dense]
-        rows, edge_rows = [], []
+        rows = []
+        edge_rows: list[list[float]] = []
         for predicted, truth in self.pairs(predict):
             if plain:
                 rows.append(metrics.measure(predicted, truth, plain, self.depth_range))
