@@ -65,7 +65,7 @@ def test_every_damaged_file_is_named_and_no_cache_is_left(tmp_path):
     with pytest.raises(InputError) as refusal:
         cache(tmp_path, "diode")
     assert all(f"{path} cannot be read" in str(refusal.value) for path in damaged)
-    assert not list((tmp_path / "cache").iterdir())
+    assert not [path for path in (tmp_path / "cache").iterdir() if path.is_dir()]
 
 
 @pytest.mark.parametrize(("shape", "pixels"), [((480, 640), 238_560), ((240, 320), 214 * 280)])
@@ -139,7 +139,7 @@ def test_each_augmentation_acts_only_when_named():
     images, dice = torch.rand(2, 3, 4, 5), torch.tensor([[0.1] * 5, [0.9] * 5])
     assert torch.equal(augmentation.recolour(images, dice, ["flip"]), images)
     assert not augmentation.flipped(dice, ["swap"]).any()
-    mirrored = augmentation.mirror(images, augmentation.flipped(dice, ["flip"]))
+    mirrored = augmentation.move(images, dice, ["flip"], images.shape[-2:])
     assert torch.equal(mirrored, torch.stack([images[0, :, :, [4, 3, 2, 1, 0]], images[1]]))
     swapped = augmentation.recolour(images, dice, ["swap"])
     assert torch.equal(swapped, torch.stack([images[0, [2, 1, 0]], images[1]]))

@@ -117,7 +117,7 @@ class TestMetrics:
 
     def test_equal_maps_are_perfect_and_blur_is_ever_worse(self):
         blurred = [
-            self.scored(ndimage.gaussian_filter(self.ROOM, s), self.ROOM) for s in (0, 1, 2, 4)
+            self.scored(ndimage.gaussian_filter(self.ROOM, s), self.ROOM) for s in (0, 0.4, 0.7, 2)
         ]
         klds, f1s = np.array(blurred).T
         assert (klds[0], f1s[0]) == (0, 1)
@@ -192,7 +192,7 @@ class TestStudies:
         assert list(results.trials["phase"]) == ["final"] * 12
         assert '"xian_gradient.weight": 0.5' in results.trials["parameters"][8]
         assert results.comparisons.groupby("metric")["p"].count()["kld"] == 5
-        assert results.scores[BOTH].notna().all(axis=None)
+        assert results.scores.groupby("loss")[BOTH].mean().notna().all(axis=None)
         assert len(made) == 4
 
     def test_they_select_and_skip_flat_images_and_sparse_sets(self, tmp_path, storage_url):

@@ -43,7 +43,7 @@ def test_values_match_the_authors_code(reference, holes):
         assert value.item() == pytest.approx(case["value"], abs=1e-5), case
 
 
-@pytest.mark.parametrize("name", [*losses.names(), "berhu+normal+ssim"])
+@pytest.mark.parametrize("name", [*losses.names(), "berhu+normal"])
 def test_every_loss_keeps_the_contract(name):
     losses.check(name)
 

@@ -9,12 +9,17 @@ from torch import Tensor
 from depthtrials.common import own_code
 from depthtrials.common.errors import InputError
 from depthtrials.losses.base import Loss
+from depthtrials.losses.sums import Sum
 
 Batch = tuple[Tensor, Tensor, Tensor]  # prediction, target, mask
 
 
 def check(variants: Sequence[Loss], essentials_only: bool = False) -> None:
     """`variants` are one loss with several values of its parameters."""
+    if isinstance(variants[0], Sum):  # in which one term's gradient would hide another's lack
+        for terms in zip(*(loss.terms for loss in variants), strict=True):  # type: ignore[arg-type]
+            check(terms, essentials_only)
+        return
     with own_code.explained(), torch.random.fork_rng(devices=[]):
         for loss in variants:
             for promise in ESSENTIAL if essentials_only else ESSENTIAL + FURTHER:
