@@ -311,7 +311,7 @@ class TestRunsThatGoWrong:
         }
         results = run(tmp_path, changes)
         assert set(results.trials["phase"]) == {"final"}  # nothing was searched
-        assert "Does not beat the mean training map: l2 (on" in text_of(results)
+        assert "Does not beat the mean training map: l1 (on" in text_of(results)
 
     def test_a_study_in_which_everything_diverged_says_so(self, tmp_path):
         changes = {"parameters.optimizer": "sgd", "parameters.learning_rate": [1e30, 1e31]}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from depthtrials import losses
+from depthtrials import data, losses, metrics
 from depthtrials.common.progress import silent
 from depthtrials.data.noise import Gaussian
 from depthtrials.study.datasets import TRAIN, VALIDATION
@@ -160,13 +160,17 @@ def test_each_optimiser_follows_its_rate_and_weight_decay(tmp_path, device, kind
     assert len({train(optimizer=kind, **variant).curve[-1] for variant in variants}) == 3
 
 
-def test_the_schedule_is_torchs_cosine_to_one_percent_over_all_steps():
-    optimiser = torch.optim.SGD([torch.zeros(1)], lr=0.3)
-    oracle = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 50, eta_min=0.003)
-    for step in range(50):
-        rate = OptimiserParameters(learning_rate=0.3).rate_at(step, 50)
+@pytest.mark.parametrize("name", ["cosine", "step"])
+def test_the_schedules_are_torchs(tmp_path, name):
+    changes = {"training.schedule": name, "training.epochs": 12}
+    settings = read_settings(study_file(tmp_path, changes)).training
+    sgd, schedules = torch.optim.SGD([torch.zeros(1)], 0.3), torch.optim.lr_scheduler
+    cosine = name == "cosine"
+    oracle = schedules.CosineAnnealingLR(sgd, 48, 0.003) if cosine else schedules.StepLR(sgd, 20)
+    for step in range(48):
+        rate = OptimiserParameters(learning_rate=0.3).rate_at(step, 4, settings)
         assert rate == pytest.approx(oracle.get_last_lr()[0])
-        optimiser.step()
+        sgd.step()
         oracle.step()
 
 
@@ -228,6 +232,14 @@ class TestGpu:
         resident = Trainer(tmp_path, "cuda", changes)().curve
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 0))
         assert Trainer(tmp_path, "cuda", changes)().curve == resident
+
+    def test_the_metrics_of_edges_are_the_cpus(self):
+        first, second = (torch.tensor(room.depth) for room in data.read("rooms", count=2))
+        scores = [
+            metrics.score(first.to(device), second.to(device), extra_metrics=["kld", "boundary_f1"])
+            for device in ("cpu", "cuda")
+        ]
+        assert np.allclose(*scores, rtol=0.01)
 
     def test_runs_leave_no_memory_behind(self, tmp_path):
         train, reserved = Trainer(tmp_path, "cuda", PAPER | {"training.epochs": 3}), []

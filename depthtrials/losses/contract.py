@@ -17,7 +17,7 @@ Batch = tuple[Tensor, Tensor, Tensor]  # prediction, target, mask
 def check(variants: Sequence[Loss], essentials_only: bool = False) -> None:
     """`variants` are one loss with several values of its parameters."""
     if isinstance(variants[0], Sum):  # in which one term's gradient would hide another's lack
-        for terms in zip(*(loss.terms for loss in variants), strict=True):  # type: ignore[arg-type]
+        for terms in zip(*(loss.terms for loss in variants), strict=True):
             check(terms, essentials_only)
         return
     with own_code.explained(), torch.random.fork_rng(devices=[]):
