@@ -86,7 +86,8 @@ def _load(folder: Path, storage: str | None, wait: float) -> Results:
     rules = Rules(records.baseline, settings["margin"], level, settings["search"]["trials"])
     luck = search_luck(records.best_trials)
     if settings["search"]["per_seed"]:
-        luck = no_luck(records.scores)
+        searched = records.runs.loc[records.runs["phase"] == "search", "loss"]
+        luck = no_luck(records.scores[records.scores["loss"].isin(searched)])
     analysis = analyse(records.scores, rules, search_luck=luck, untested=records.untested)
     metrics = sorted(analysis.metrics, key=lambda metric: metric != settings["metric"])
     return Results(settings["name"], replace(analysis, metrics=metrics), records, folder)

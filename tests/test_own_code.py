@@ -54,6 +54,7 @@ def test_the_documented_test_passes(tmp_path, monkeypatch):
             "x = 1\nreturn residual.abz()",
             r"AttributeError.*\n.*mine.py, line 6: return residual.abz",
         ),
+        ("import random\nreturn residual.abs() * random.random()", "torch's random numbers"),
         ("return (residual", r"SyntaxError.*\n.*mine.py, line 5"),
     ],
 )
@@ -131,6 +132,26 @@ def test_edited_code_is_never_mixed_with_its_old_trials(tmp_path, name):
     assert set(anew.comparisons["difference"]) == {0}
 
 
+def test_each_folders_own_helper_is_used_and_two_in_one_study_are_refused(tmp_path):
+    for power in (1, 2, 1):
+        (folder := tmp_path / f"v{power}").mkdir(exist_ok=True)
+        (folder / "exponent.py").write_text(f"POWER = {power}")
+        name = write_loss(folder, "from exponent import POWER\nreturn residual.abs() ** POWER")
+        assert losses.create(name)(*torch.tensor([4.0, 1]).view(2, 1, 1, 1, 1)) == 3**power
+    with pytest.raises(InputError, match="both imported as exponent"):
+        read_settings(study_file(tmp_path, {"losses": ["v1/mine.py:Mine", "v2/mine.py:Mine"]}))
+
+
+def test_a_packages_init_counts_as_its_code(tmp_path):
+    (package := tmp_path / "parcel").mkdir()
+    write_loss(package, "from . import POWER\nreturn residual.abs() ** POWER")
+    prints = set()
+    for power in (1, 2):
+        (package / "__init__.py").write_text(f"POWER = {power}")
+        prints.add(losses.find("parcel.mine:Mine", tmp_path).own[0].fingerprint)
+    assert len(prints) == 2
+
+
 def test_an_own_network_trains_and_opening_runs_no_code(tmp_path, monkeypatch):
     (tmp_path / "my_network.py").write_text(NETWORK)
     (tmp_path / "my_losses.py").write_text(TUKEY)
@@ -145,6 +166,9 @@ def test_an_own_network_trains_and_opening_runs_no_code(tmp_path, monkeypatch):
     rms = metrics.score(depth, sample.depth)["rms"].item()
     assert rms == pytest.approx(results.scores["rms"][0], rel=1e-4)
 
+    (tmp_path / "my_network.py").write_text(NETWORK.replace("Softplus", "Sigmoid"))
+    with pytest.raises(InputError, match="is not the code that"):
+        models.load(path, network="my_network.py:small")
     for name in ("my_network.py", "my_losses.py"):
         (tmp_path / name).write_text("open('it ran', 'w').close()")
     assert np.array_equal(depthtrials.load(results.folder).scores, results.scores)
@@ -159,8 +183,10 @@ def test_an_own_network_trains_and_opening_runs_no_code(tmp_path, monkeypatch):
     ("module", "message"),
     [
         ("nn.Conv2d(3, 2, 1)", r"shape \(B, 1, H, W\), not \(2, 2, 48, 64\)"),
-        ("nn.Conv2d(3, 1, 1).requires_grad_(False)", "No gradient"),
+        ("nn.Sequential(nn.Conv2d(3, 1, 1), nn.Softplus()).requires_grad_(False)", "No gradient"),
         ("3", "torch module"),
+        ("nn.Conv2d(3, 1, 1, bias=False, padding=1)", "Softplus"),
+        ("SHARED\nSHARED = nn.Conv2d(3, 1, 1)", "share a layer"),
         ("nn.Conv2d(3)", "my_network.py, line 2"),
     ],
 )

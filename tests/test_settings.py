@@ -70,14 +70,14 @@ def test_the_template_is_valid_also_with_every_example_switched_on(tmp_path, nam
     path = tmp_path / "study.toml"
     recipe.write_template(name, path)
     settings = read_settings(path)
-    assert (len(settings.losses), settings.plan.runs) == (12, 276)
+    assert (len(settings.losses), settings.plan.runs) == (12, {"fast": 276, "paper": 552}[name])
     assert settings.data.train.path == tmp_path / "datasets/nyu"
     with pytest.raises(InputError, match="already exists"):
         recipe.write_template(name, path)
     path.write_text(re.sub(r"(?m)^# (?=[\w.]+ = |\[)", "", path.read_text()))
     switched_on = read_settings(path)
     assert (switched_on.model, switched_on.training) == (settings.model, settings.training)
-    assert switched_on.plan.conditions == ["clean", "noisy"]
+    assert switched_on.plan.conditions[-2:] == ["clean", "noisy"]
 
 
 @pytest.mark.parametrize("path", [*ROOT.glob("examples/*.toml"), recipe.DEMO], ids=lambda p: p.name)

@@ -365,7 +365,7 @@ class TestData:
                 {"data.train": far},
                 r"0.001 m per stored unit, .*far/depth/0.png runs from 30 to 30 m",
             ),
-            ({"data.train": near, "data.test.rooms": tiny}, "2 m in data.train but 0.051 m"),
+            ({"data.train": near, "data.test.rooms": tiny}, "0.051 m, is implausible"),
             ({"data.validation": {"kind": "rooms", "count": 2, "seed": 3}}, "share 2 frames"),
             ({"data.train": {"kind": "rooms", "count": 8, "seed": 3}}, "share 4 frames"),
             ({"conditions.big.train_size": 9}, "9 is more than the 8 training frames"),

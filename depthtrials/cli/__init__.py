@@ -9,8 +9,8 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import depthtrials
-from depthtrials.cli import workers
-from depthtrials.cli.options import Device, StorageUrl, StudyFolder
+from depthtrials.cli import models, preparing, workers
+from depthtrials.cli.options import Device, OutFolder, StorageUrl, StudyFile, StudyFolder
 from depthtrials.common.errors import InputError, UnfinishedError, cause_of
 from depthtrials.common.signals import interrupt_on_signals
 
@@ -34,24 +34,15 @@ def demo(
     run(DEMO, out, device=device)
 
 
-@app.command()
-def init(
-    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="fast, paper or edges.")],
-    file: Annotated[Path, typer.Argument(metavar="[FILE]")] = Path("study.toml"),
-) -> None:
-    """Write a commented study file to start from."""
-    from depthtrials.study.recipe import write_template
-
-    write_template(recipe, file)
-    print(f"Wrote {file}. Correct its paths, then: depthtrials run {shlex.quote(str(file))}")
+app.command()(preparing.fetch)
+app.command()(preparing.init)
+app.command()(preparing.check)
 
 
 @app.command()
 def run(
-    study: Annotated[Path, typer.Argument(metavar="STUDY.toml")],
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Default: runs/NAME beside the study file.")
-    ] = None,
+    study: StudyFile,
+    out: OutFolder = None,
     storage: StorageUrl = None,
     workers: Annotated[
         int | None,
@@ -73,8 +64,10 @@ def run(
         display.show_results(results, results.folder / "report")
 
 
-for command in (workers.worker, workers.submit, workers.status, workers.dashboard):
-    app.command()(command)
+app.command()(workers.worker)
+app.command()(workers.submit)
+app.command()(workers.status)
+app.command()(workers.dashboard)
 
 
 @app.command()
@@ -126,6 +119,11 @@ def compare(
         out=out,
         show=lambda results: display.show_results(results, out),
     )
+
+
+app.command()(models.evaluate)
+app.command()(models.predict)
+app.command()(models.export)
 
 
 def main() -> None:

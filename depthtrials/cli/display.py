@@ -6,14 +6,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pandas as pd
 import rich.progress
 from rich.console import Console
 
 from depthtrials.common.progress import Progress, duration
-from depthtrials.reports import terminal
+from depthtrials.reports import terminal, wording
 from depthtrials.reports.results import Results
 
 if TYPE_CHECKING:  # `compare` need not wait for SQLAlchemy
+    from depthtrials.study.check import Checked
     from depthtrials.study.status import Status
 
 out = Console(markup=False, highlight=False, emoji=False)
@@ -58,8 +60,36 @@ def progress(quiet: bool = False) -> Iterator[Progress]:
 
 def show_results(results: Results, report: Path | None) -> None:
     out.print(terminal.verdicts(results))
+    analysis = results.analysis
+    for condition in results.models:
+        primary = next(place for place in analysis.places if place[0] == condition)
+        pick = wording.answer(analysis.lead(primary), results.records).pick
+        for words, file in wording.models_to_use(results.records, condition, pick):
+            out.print(f"{words}: {results.folder / file}", soft_wrap=True)
     if report:
         out.print(f"Report: {report / 'index.html'}", soft_wrap=True)
+
+
+def show_check(checked: "Checked") -> None:
+    rows = [dataset.summary() for dataset in checked.datasets]
+    out.print(terminal.table(rows[0], [row.values() for row in rows]))
+    out.print("\nThe files can be read, the units are plausible, and no leak was found.")
+    out.print(f"See that colour and depth belong together: {checked.sheet}", soft_wrap=True)
+    gpu = f", and {checked.gpu_memory / 1e9:.1f} GB on the GPU" * bool(checked.gpu_memory)
+    out.print(
+        f"\nRuns: {checked.runs}\n"
+        f"Time: about {duration(checked.seconds)} with one worker on {checked.hardware}\n"
+        f"Memory: {checked.memory / 1e9:.1f} GB a worker besides the mapped cache{gpu}\n"
+        f"Disk: {checked.disk / 1e9:.1f} GB, with {checked.free_disk / 1e9:.0f} GB free",
+        soft_wrap=True,
+    )
+
+
+def show_means(scores: pd.DataFrame) -> None:
+    keys = ["test_set", "loss", "seed"]
+    means = scores.groupby(keys, sort=False)[list(terminal.USUAL_METRICS)].mean()
+    rows = [[*map(str, key), *map(wording.number, row)] for key, row in means.iterrows()]
+    out.print(terminal.table([*keys, *means], rows, left=2))
 
 
 def show_status(status: "Status") -> None:

@@ -20,6 +20,10 @@ def _without_password(storage: str | None) -> str | None:
     return storage
 
 
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY.toml")]
+OutFolder = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Default: runs/NAME beside the study file.")
+]
 StudyFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The study's output folder.")]
 Device = Annotated[
     str | None,

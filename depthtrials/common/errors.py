@@ -33,6 +33,12 @@ def some_of(items: Iterable[object], limit: int = 5, separator: str = ", ") -> s
     return separator.join(texts[:limit] + rest)
 
 
+def refuse(problems: Iterable[object]) -> None:
+    """One message for them all, if there are any, so that they can be put right in one go."""
+    if listing := some_of(problems, limit=1000, separator="\n"):
+        raise InputError(listing)
+
+
 def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 

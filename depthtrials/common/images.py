@@ -1,9 +1,38 @@
-"""The one resize that training and prediction must share."""
+"""Reading and resizing pictures, which training and prediction must do alike."""
+
+import os
+import warnings
 
 import numpy as np
 from PIL import Image
 
+from depthtrials.common.errors import InputError
+
 Size = tuple[int, int]  # rows, columns
+MOST_PIXELS = 64_000_000
+
+
+def open_image(path: str | os.PathLike[str]) -> Image.Image:
+    """Reads only the header, so that a huge file is refused at once."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            image = Image.open(path)
+    except Image.DecompressionBombError:
+        raise too_large(path) from None
+    if image.width * image.height > MOST_PIXELS:
+        image.close()
+        raise too_large(path)
+    return image
+
+
+def too_large(path: object) -> InputError:
+    return InputError(f"{path} has over {MOST_PIXELS // 10**6} million pixels. Scale it down.")
+
+
+def as_colour(image: Image.Image, name: object = "The image") -> np.ndarray:
+    if image.mode in ("I", "F") or image.mode.startswith("I;"):  # Pillow would clip it at 255
+        raise InputError(f"{name} has one channel of over 8 bits, as depth has. Give the picture.")
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def resize_image(image: np.ndarray, size: Size) -> np.ndarray:

@@ -7,7 +7,7 @@ import importlib.util
 import sys
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,8 @@ from depthtrials.common.errors import InputError, first_line, unknown
 from depthtrials.common.files import digest
 
 _files: set[str] = set()  # all that were loaded, to tell their lines in a traceback
+_roots: set[str] = set()  # added to sys.path
+_loaded: dict[str, tuple[Path, str]] = {}  # each module name's latest file and text
 _modules: dict[str, types.ModuleType | None] = {}  # by content; None while one is loading
 
 
@@ -24,9 +26,9 @@ _modules: dict[str, types.ModuleType | None] = {}  # by content; None while one 
 class OwnCode:
     name: str
     value: Any
-    file: Path
-    source: str  # of that file
-    fingerprint: str  # of the code there, and in the user's files that it imports
+    sources: dict[Path, str]  # the text of its file, and of the user's files that it imports
+    modules: dict[str, Path]  # those that are imported by name
+    fingerprint: str
 
 
 def is_own(name: str) -> bool:
@@ -38,8 +40,13 @@ def load(name: str, folder: Path) -> OwnCode:
     place, _, attribute = name.rpartition(":")
     file, root = _locate(place, folder)
     sources = _sources(file, root)
+    modules = {
+        ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in sources
+        if path != file or not place.endswith(".py")
+    }
     with explained():
-        module = _import(place, file, root, sources)
+        module = _import(place, file, root, sources, modules)
     if not hasattr(module, attribute):
         defined = [
             k for k, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__
@@ -51,7 +58,15 @@ def load(name: str, folder: Path) -> OwnCode:
         for path, tree in ((path, ast.parse(text)) for path, text in sources.items())
     }
     fingerprint = digest(sorted(code.items()))
-    return OwnCode(name, getattr(module, attribute), file, sources[file], fingerprint)
+    return OwnCode(name, getattr(module, attribute), sources, modules, fingerprint)
+
+
+def require_compatible(codes: Iterable[OwnCode]) -> None:
+    """Python keeps one module of each name, so two folders cannot each have their own."""
+    seen: dict[str, Path] = {}
+    for name, path in (item for code in codes for item in code.modules.items()):
+        if seen.setdefault(name, path) != path:
+            raise InputError(f"{seen[name]} and {path} are both imported as {name}. Rename one.")
 
 
 def line_of(error: BaseException) -> str:
@@ -99,7 +114,8 @@ def _sources(file: Path, root: Path) -> dict[Path, str]:
     """The text of the file, and of the user's files that it imports, however indirectly."""
     # An installed package's neighbours are other people's.
     within = root / file.relative_to(root).parts[0] if root.name.endswith("-packages") else root
-    sources, pending = {}, [file]
+    packages = (root / parent / "__init__.py" for parent in file.relative_to(root).parents[:-1])
+    sources, pending = {}, [file, *filter(Path.is_file, packages)]
     while pending:
         path = pending.pop()
         if (
@@ -121,6 +137,7 @@ def _sources(file: Path, root: Path) -> dict[Path, str]:
                 level, module = getattr(node, "level", 0), getattr(node, "module", None)
                 for alias in node.names:
                     stem = path.parents[level - 1] if level else root
+                    pending += _module_files(stem)[:1] if level else []
                     for part in filter(None, f"{module or ''}.{alias.name}".split(".")):
                         pending += _module_files(stem := stem / part)
     return sources
@@ -138,17 +155,23 @@ def _needed(tree: ast.Module, name: str) -> ast.Module:
         unused = [node for node in unused if node.name not in named]
 
 
-def _import(place: str, file: Path, root: Path, sources: dict[Path, str]) -> types.ModuleType:
+def _import(
+    place: str, file: Path, root: Path, sources: dict[Path, str], modules: dict[str, Path]
+) -> types.ModuleType:
     key = digest(place.endswith(".py"), list(sources.items()))
-    if key in _modules:
+    is_current = all(_loaded.get(name) == (path, sources[path]) for name, path in modules.items())
+    if key in _modules and is_current:
         if (module := _modules[key]) is None:
             raise InputError(f'{file} starts a study. Put that under `if __name__ == "__main__":`.')
         return module
-    _files.update(files := set(map(str, sources)))
-    # In a notebook, an earlier version of an edited file may still be loaded.
-    for name, loaded in list(sys.modules.items()):
-        if name != "__main__" and getattr(loaded, "__dict__", {}).get("__file__") in files:
-            del sys.modules[name]
+    _files.update(map(str, sources))
+    # In a notebook, an edited file's earlier version may be loaded, or another folder's.
+    for name, path in modules.items():
+        if (other := getattr(sys.modules.get(name), "__file__", None)) and other not in _files:
+            raise InputError(f"{path} has the name of a module that is loaded: {other}. Rename it.")
+    for name in {name.partition(".")[0] for name in modules} | modules.keys():
+        sys.modules.pop(name, None)
+    _loaded.update({name: (path, sources[path]) for name, path in modules.items()})
     _modules[key], bytecode = None, sys.dont_write_bytecode
     sys.dont_write_bytecode = True  # Python takes an edit within the same second for no edit
     sys.path.insert(0, str(root))
@@ -164,7 +187,10 @@ def _import(place: str, file: Path, root: Path, sources: dict[Path, str]) -> typ
         del _modules[key]
         sys.dont_write_bytecode = bytecode
         sys.path.remove(str(root))
+    # For imports within functions: after all libraries, but before any earlier folder of code.
+    earlier = [entry for entry in sys.path if entry in _roots and entry != str(root)]
     if str(root) not in sys.path:
-        sys.path.append(str(root))  # for imports within functions; last, so as to shadow nothing
+        _roots.add(str(root))
+    sys.path[:] = dict.fromkeys([*(e for e in sys.path if e not in earlier), str(root), *earlier])
     _modules[key] = module
     return module

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from depthtrials.common.errors import unknown
+from depthtrials.common.errors import refuse, unknown
 from depthtrials.data import readers  # noqa: F401  (they register)
 from depthtrials.data.sample import Sample, Samples
 from depthtrials.data.source import READERS, Source
@@ -20,4 +20,7 @@ def reader(kind: object) -> type[Source]:
 def read(kind: str, path: str | os.PathLike[str] | None = None, **options: Any) -> Samples:
     """A data set's samples, before any cap or crop. `options` are the study file's keys."""
     location = {} if path is None else {"path": path}
-    return Samples(reader(kind).parse(location | options).frames())
+    frames = reader(kind).parse(location | options).frames()
+    files = dict.fromkeys(file for frame in frames for file in frame.files)
+    refuse(f"{file} is missing." for file in files if not file.exists())
+    return Samples(frames)

@@ -1,5 +1,6 @@
 """Frames decoded once, into memory-mapped files that all trials share."""
 
+import copy
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -11,13 +12,13 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed
 
-from depthtrials.common.errors import InputError, some_of
+from depthtrials.common.errors import InputError, refuse
 from depthtrials.common.files import build_once, digest
 from depthtrials.common.images import Size, resize_image
 from depthtrials.common.progress import Progress, silent
 from depthtrials.data.decoding import reading
 from depthtrials.data.resize import resize_depth
-from depthtrials.data.sample import Frame
+from depthtrials.data.sample import Frame, Sample
 from depthtrials.data.source import Source
 
 VERSION = 1  # raise it when the same files and settings would give other bytes
@@ -33,6 +34,7 @@ class Record:
     content: str  # a digest of its files, which a copy or a move keeps
     picture: str  # the same of its picture alone, which raw and filled depth share
     shape: Size  # of its cached depth
+    original: Size  # of its depth file
     readings: int  # before the cap, like the next three
     low: float
     median: float
@@ -47,8 +49,9 @@ class Cached:
         self.records = [Record(**row) for row in json.loads((folder / "frames.json").read_text())]
         # Copy-on-write, since torch cannot wrap read-only memory.
         shape = (len(self.records), *image_size, 3)
-        self.images = np.memmap(folder / "images", np.uint8, "c", shape=shape)
-        self.depths = np.memmap(folder / "depths", np.float32, "c")  # end to end, 0 in the holes
+        self.images: np.ndarray = np.memmap(folder / "images", np.uint8, "c", shape=shape)
+        # End to end, with 0 in the holes.
+        self.depths: np.ndarray = np.memmap(folder / "depths", np.float32, "c")
 
     def __len__(self) -> int:
         return len(self.records)
@@ -66,6 +69,13 @@ class Cached:
     def labels(self) -> np.ndarray:
         """(N, H, W), for a set that was cached with a label size."""
         return self.depths.view(np.ndarray).reshape(len(self), *self.records[0].shape)
+
+    def first(self, count: int, folder: Path) -> "Cached":
+        """Its first frames, as if they lay in `folder`."""
+        few = copy.copy(self)
+        few.folder, few.records = folder / self.folder.name, self.records[:count]
+        few.images, few.depths = self.images[:count], self.depths[: self.offsets[len(few)]]
+        return few
 
     def fingerprint(self, count: int | None = None) -> str:
         return digest([(r.name, r.group, r.content) for r in self.records[:count]])
@@ -85,9 +95,9 @@ def cached(
     contents = cache(lambda: dict(zip(files, _in_parallel(_content, files), strict=True)))
     # Named by content, so that copies on several machines share one cache. The stamp spares
     # reading files that have not been touched.
-    stamp = root / f"stamp-{digest(_stamps(files))}"
+    stamp = root / f"stamp-{digest(_stamps(files, frames))}"
     build_once(stamp, lambda path: path.write_text(digest(list(contents().values()))))
-    settings = source.model_dump(exclude={"path"}), image_size, label_size
+    settings = source.model_dump(exclude={"path", "share", "exclude"}), image_size, label_size
     folder = root / f"frames-{digest(VERSION, settings, identities, stamp.read_text())}"
     build_once(
         folder,
@@ -96,8 +106,8 @@ def cached(
     return Cached(folder, image_size)
 
 
-def _stamps(files: list[Path]) -> list[tuple[Path, int, int, int]]:
-    stamps, problems = [], []
+def _stamps(files: list[Path], frames: Sequence[Frame]) -> list[tuple[Path, int, int, int]]:
+    stamps, problems = [], {}
     for path in files:
         try:
             with reading(path):
@@ -105,9 +115,19 @@ def _stamps(files: list[Path]) -> list[tuple[Path, int, int, int]]:
             # The change time also catches a replacement that kept the modification time.
             stamps.append((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         except InputError as problem:
-            problems.append(problem)
-    _refuse(problems)
+            problems[path] = problem
+    if problems:  # the rest are read too, so that one message has all that is wrong
+        whole = [frame for frame in frames if problems.keys().isdisjoint(frame.files)]
+        read = _in_parallel(_read, whole)
+        refuse([*problems.values(), *(each for each in read if isinstance(each, InputError))])
     return stamps
+
+
+def _read(frame: Frame) -> Sample | InputError:
+    try:
+        return frame.read()
+    except InputError as problem:
+        return problem
 
 
 def _build(
@@ -120,10 +140,8 @@ def _build(
     progress: Progress,
 ) -> None:
     def decode(frame: Frame) -> tuple[Record, np.ndarray, np.ndarray] | InputError:
-        try:
-            sample = frame.read()
-        except InputError as problem:
-            return problem
+        if isinstance(sample := _read(frame), InputError):
+            return sample
         depth = sample.depth
         if label_size is None:
             depth, window = np.zeros_like(depth), source.window(*depth.shape)
@@ -142,6 +160,7 @@ def _build(
             content=digest(frame.part, [contents[path] for path in frame.files]),
             picture=digest(frame.part, [contents[path] for path in frame.files[:1]]),
             shape=depth.shape,
+            original=sample.depth.shape,
             readings=len(readings),
             low=float(ascending[0]),
             median=float(ascending[len(ascending) // 2]),
@@ -163,7 +182,7 @@ def _build(
             images.write(image.tobytes())
             depths.write(depth.tobytes())
             progress("Reading", done, len(frames))
-    _refuse(problems)
+    refuse(problems)
     (folder / "frames.json").write_text(json.dumps(records))
 
 
@@ -176,8 +195,3 @@ def _in_parallel(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterat
 def _content(path: Path) -> str:
     with reading(path), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _refuse(problems: list[InputError]) -> None:
-    if problems:
-        raise InputError(some_of(problems, limit=10, separator="\n"))

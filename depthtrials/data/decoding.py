@@ -1,13 +1,17 @@
 """Files to arrays, with errors that name the file."""
 
-from collections.abc import Iterator
+import os
+import unicodedata
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from depthtrials.common.errors import InputError, first_line
+from depthtrials.common.images import MOST_PIXELS, as_colour, open_image, too_large
+
+DEPTH_SUFFIXES = (".png", ".tif", ".tiff", ".npy", ".pfm", ".pgm")
 
 
 @contextmanager
@@ -17,7 +21,7 @@ def reading(path: Path) -> Iterator[None]:
     except InputError:
         raise
     except FileNotFoundError:
-        raise InputError(f"{path} is missing. Restore it, or unpack the data set again.") from None
+        raise InputError(f"{path} is missing. Restore it, or remove its frame.") from None
     except Exception as error:  # each decoder has its own errors for a damaged file
         raise InputError(
             f"{path} cannot be read ({first_line(error)}). Replace it with a whole copy."
@@ -25,20 +29,20 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def colour(path: Path) -> np.ndarray:
-    with reading(path), Image.open(path) as image:
-        return np.array(image.convert("RGB"))
+    with reading(path), open_image(path) as image:
+        return np.array(as_colour(image, path))
 
 
 def stored_depth(path: Path) -> np.ndarray:
     """The (H, W) numbers in a depth file, in their own type and unit."""
     with reading(path):
         if path.suffix.lower() == ".npy":
-            values = np.load(path)
+            values = _array(path)
         else:
-            with Image.open(path) as image:
+            with open_image(path) as image:
+                if image.format == "JPEG":
+                    raise InputError(f"{path} is a picture, not depth: JPEG keeps no readings.")
                 values = np.array(image.convert("RGB") if image.mode == "P" else image)
-    if values.ndim == 3 and values.shape[2] == 1:
-        values = values[..., 0]
     if values.ndim != 2:
         raise InputError(
             f"{path} is a picture of shape {values.shape}, not depth. "
@@ -61,9 +65,20 @@ def sixteen_bits(path: Path) -> np.ndarray:
 def mask(path: Path) -> np.ndarray:
     with reading(path):
         if path.suffix.lower() == ".npy":
-            return np.load(path) != 0
-        with Image.open(path) as image:
+            return _array(path) != 0
+        with open_image(path) as image:
             return np.array(image.convert("L")) != 0
+
+
+def _array(path: Path) -> np.ndarray:
+    mapped = np.load(path, mmap_mode="r")
+    if mapped.size > MOST_PIXELS:
+        raise too_large(path)
+    if mapped.dtype.kind not in "biuf":
+        raise InputError(f"{path} holds {mapped.dtype}, not numbers.")
+    while mapped.ndim > 2 and 1 in (mapped.shape[-1], mapped.shape[0]):  # a batch or channel of one
+        mapped = mapped[..., 0] if mapped.shape[-1] == 1 else mapped[0]
+    return np.array(mapped)
 
 
 def masked(depth: np.ndarray, kept: np.ndarray, path: Path) -> np.ndarray:
@@ -84,6 +99,19 @@ def files_in(folder: Path, pattern: str) -> list[Path]:
         and not path.name.startswith(".")
         and path.name.lower() not in ("thumbs.db", "desktop.ini")
     )
+
+
+def by_name(folder: Path, suffixes: Collection[str] | None = None) -> dict[str, Path]:
+    """The files at any depth, by their path from here without its ending."""
+    files: dict[str, Path] = {}
+    for parent, folders, _ in os.walk(folder, followlinks=True):  # splits are often built of links
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for path in files_in(Path(parent), "*"):
+            if suffixes is None or path.suffix.lower() in suffixes:
+                name = path.relative_to(folder).with_suffix("").as_posix()
+                if (first := files.setdefault(unicodedata.normalize("NFC", name), path)) != path:
+                    raise InputError(f"{first} and {path} name the same frame. Remove one.")
+    return files
 
 
 def below(root: Path, *names: str) -> Path | None:

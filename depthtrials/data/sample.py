@@ -28,6 +28,11 @@ class Frame:
     decode: Callable[..., Arrays]  # the files, to an image and metres
     part: str = ""  # tells apart frames that share their files
 
+    @property
+    def identity(self) -> object:
+        """The same for its raw and its filled depth."""
+        return self.files[:1], self.part
+
     def read(self) -> Sample:
         image, depth = self.decode(*self.files)
         if depth.ndim != 2 or image.ndim != 3 or image.shape[2] != 3 or image.dtype != np.uint8:
@@ -35,7 +40,8 @@ class Frame:
                 f"{self.files[0]}: expected 8-bit colour and a depth map, but found arrays of "
                 f"shape {image.shape} ({image.dtype}) and {depth.shape}."
             )
-        depth = depth.astype(np.float32)
+        with np.errstate(over="ignore"):
+            depth = depth.astype(np.float32)
         mask = np.isfinite(depth) & (depth > 0)
         return Sample(self.name, self.group, image, np.where(mask, depth, 0), mask)
 

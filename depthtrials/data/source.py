@@ -1,6 +1,7 @@
 """A `[data.*]` table of the study file. Each reader subclasses it."""
 
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import ClassVar, Self
 
 import numpy as np
@@ -12,12 +13,14 @@ from depthtrials.common.sections import Section, UserPath
 from depthtrials.data.sample import Frame
 
 READERS: dict[str, type["Source"]] = {}
+MOST_FRAMES = 1_000_000
 
 
 class Source(Section):
     kind: str
     split: str | None = None
     share: float | None = Field(None, gt=0, lt=1)
+    exclude: tuple[str, ...] = ()
     min_depth: float = Field(0.001, gt=0)
     max_depth: float | None = Field(10.0, gt=0)
 
@@ -45,6 +48,11 @@ class Source(Section):
         return self.min_depth, self.max_depth or np.inf
 
     @property
+    def origin(self) -> object:
+        """The same for the splits of one source."""
+        return self.kind
+
+    @property
     def is_test(self) -> bool:
         return (self.split or self.splits[0]) != "train"
 
@@ -57,7 +65,16 @@ class Source(Section):
 
     def frames(self) -> list[Frame]:
         """The frames in natural name order, each with a group."""
-        frames = sorted(self.find(), key=lambda frame: natural_key(frame.name))
+        frames = self.find()
+        if len(frames) > MOST_FRAMES:
+            raise InputError(f"There are {len(frames)} frames. List at most {MOST_FRAMES}.")
+        for pattern in self.exclude if frames else ():
+            within = f"{pattern.rstrip('/')}/*"
+            kept = [f for f in frames if not any(fnmatchcase(f.name, p) for p in (pattern, within))]
+            if len(kept) == len(frames):
+                raise InputError(f'exclude: no frame is "{pattern}". One is "{frames[0].name}".')
+            frames = kept
+        frames.sort(key=lambda frame: natural_key(frame.name))
         block = blocks(frame.name for frame in frames if not frame.group)
         return [replace(frame, group=frame.group or block[frame.name]) for frame in frames]
 
@@ -71,6 +88,10 @@ class Source(Section):
 
 class FileSource(Source):
     path: UserPath
+
+    @property
+    def origin(self) -> object:
+        return self.kind, self.path.parent if self.path.is_file() else self.path
 
     def frames(self) -> list[Frame]:
         if not self.path.exists():

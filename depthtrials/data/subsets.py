@@ -1,5 +1,8 @@
 """Seeded parts of a data set."""
 
+from collections import Counter
+from collections.abc import Set
+
 import numpy as np
 
 from depthtrials.common.errors import InputError
@@ -11,14 +14,22 @@ def shuffled(frames: list[Frame], seed: int) -> list[Frame]:
     return [frames[index] for index in np.random.default_rng(seed).permutation(len(frames))]
 
 
-def held_out(frames: list[Frame], share: float, seed: int) -> list[Frame]:
-    """Whole groups that come nearest to `share` of the frames: at least one, and never all."""
-    groups, sizes = np.unique([frame.group for frame in frames], return_counts=True)
-    if len(groups) < 2:
-        raise InputError(
-            "All its frames show one room, so none can be held out. Name another validation set."
-        )
+def held_out(
+    frames: list[Frame], share: float, seed: int, taken: Set[object] = frozenset()
+) -> list[Frame]:
+    """Whole groups that come nearest to `share` of the frames: at least one, and never all.
+
+    `taken` has the identities of frames that are held out already.
+    """
+    sizes = Counter(frame.group for frame in frames)
+    groups, gone = sorted(sizes), {frame.group for frame in frames if frame.identity in taken}
     order = np.random.default_rng(seed).permutation(len(groups))
-    count = 1 + np.abs(sizes[order].cumsum()[:-1] - share * len(frames)).argmin()
-    chosen = set(groups[order[:count]])
+    free = [groups[at] for at in order if groups[at] not in gone]
+    if not (candidates := free if gone else free[:-1]):
+        raise InputError(
+            f"Its frames show only {len(groups)} room{'s' * (len(groups) > 1)}, so no more can be "
+            "held out. Record more rooms, or name another set."
+        )
+    totals = np.cumsum([sizes[group] for group in candidates])
+    chosen = set(candidates[: 1 + np.abs(totals - share * len(frames)).argmin()])
     return [frame for frame in frames if frame.group in chosen]

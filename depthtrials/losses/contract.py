@@ -80,6 +80,8 @@ def _is_finite(loss: Loss, batch: Batch) -> str:
 def _ignores_holes(loss: Loss, batch: Batch) -> str:
     prediction, target, mask = batch
     value, gradient = _evaluate(loss, *batch)
+    if not value.equal(_evaluate(loss, *batch)[0]):
+        return "It differs from call to call. Use torch's random numbers, which each run seeds."
     for junk in (math.nan, math.inf, 0.0, -3.0, 1e30):
         spoilt = _evaluate(loss, prediction.where(mask, junk), target.where(mask, junk), mask)
         if not (value.equal(spoilt[0]) and gradient.equal(spoilt[1])) or gradient[~mask].any():

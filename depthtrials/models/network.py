@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 from torch import Tensor, nn
 
 from depthtrials.common.errors import InputError, first_line
-from depthtrials.common.images import Size, resize_image
+from depthtrials.common.images import Size, as_colour, open_image, resize_image
 from depthtrials.models.decoders import Decoder
 from depthtrials.models.encoders import Encoder
 from depthtrials.models.own import OwnNetwork, Whole
@@ -41,6 +41,12 @@ class DepthNetwork(nn.Module):
         self.encoder.train(mode and self.settings.train_encoder != "none")
         return self
 
+    def placed(self, device: torch.device) -> Self:
+        # A user's own code may call `view`, which needs the usual layout.
+        is_own = isinstance(self.settings, OwnNetwork)
+        layout = torch.preserve_format if is_own else torch.channels_last
+        return self.to(device, memory_format=layout)  # type: ignore[call-overload]
+
     @torch.no_grad()
     def predict(self, image: Picture) -> np.ndarray:
         """A file, a Pillow image or (H, W, 3) uint8, to (H, W) metres."""
@@ -58,12 +64,12 @@ def from_bytes(images: Tensor) -> Tensor:
 def _pixels(image: Picture) -> np.ndarray:
     if isinstance(image, str | os.PathLike):
         try:
-            with Image.open(image) as opened:
-                return _pixels(opened)
-        except OSError as error:
+            with open_image(image) as opened:
+                return as_colour(ImageOps.exif_transpose(opened), image)
+        except (OSError, SyntaxError) as error:
             raise InputError(f"{image} cannot be read as an image ({first_line(error)}).") from None
     if isinstance(image, Image.Image):
-        return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+        return as_colour(ImageOps.exif_transpose(image))
     pixels = np.asarray(image)
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
         raise InputError(f"Expected (H, W, 3) uint8, not {pixels.shape} {pixels.dtype}.")

@@ -67,7 +67,11 @@ class OwnNetwork(Section):
                 raise InputError(f"It must give a torch module, not {type(module).__name__}.")
             if size not in self._output_sizes:
                 with torch.random.fork_rng(devices=[]):
-                    self._output_sizes[size] = _tried(Whole(build()), size)
+                    _require_nothing_shared(module, other := build())
+                    self._output_sizes[size] = _tried(Whole(other), size)
+            if any(map(nn.parameter.is_lazy, module.parameters())):
+                with torch.no_grad():
+                    module.eval()(torch.zeros(1, 3, *size))
         return Whole(module)
 
     def build_decoder(self, encoder: nn.Module, size: Size, start: float = 1.0) -> Decoder:
@@ -76,14 +80,28 @@ class OwnNetwork(Section):
         return decoder
 
 
+def _require_nothing_shared(first: nn.Module, second: nn.Module) -> None:
+    changing = [
+        {id(weight) for weight in each.parameters() if weight.requires_grad}
+        | {id(buffer) for name, buffer in each.named_buffers() if "running_" in name}
+        for each in (first, second)
+    ]
+    if changing[0] & changing[1]:
+        raise InputError(
+            "Two of its networks share a layer, so each run would start where the last one ended. "
+            "Create every layer within the class or function."
+        )
+
+
 @torch.enable_grad()
 def _tried(network: Whole, size: Size) -> Size:
     """The size of its output, once it has been seen to train."""
     (depth,) = network.cpu().train()(torch.rand(2, 3, *size))
-    if not depth.isfinite().all():
-        raise InputError("Its first prediction is not finite.")
+    if not (depth.isfinite() & (depth > 0)).all():
+        raise InputError("Its first prediction is not finite and above 0. End it in a Softplus.")
     if depth.requires_grad:
         depth.sum().backward()
     if all(weight.grad is None for weight in network.parameters()):
         raise InputError("No gradient reaches its weights, so nothing would be learned.")
+    network.eval()(torch.rand(1, 3, *size))  # a test set's last batch may hold one frame
     return depth.shape[2], depth.shape[3]

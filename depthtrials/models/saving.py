@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -32,6 +33,8 @@ def save(network: DepthNetwork, path: Path, about: Mapping[str, object], whole: 
         "size": json.dumps(network.size),
         "about": json.dumps(about),
     }
+    if isinstance(network.settings, OwnNetwork):
+        metadata["code"] = network.settings.code.fingerprint
     # Not save_file, whose files only their owner may read.
     path.write_bytes(safetensors.torch.save(tensors, metadata))
 
@@ -58,6 +61,11 @@ def load(path: str | os.PathLike[str], network: str | None = None) -> DepthNetwo
         if "network" in table
         else ModelSettings.parse(table | {"pretrained": False})
     )
+    if isinstance(settings, OwnNetwork) and settings.code.fingerprint != metadata["code"]:
+        raise InputError(
+            f"{network} is not the code that {path} was trained with, so its depth could be wrong. "
+            "The study's report has that code."
+        )
     rows, columns = json.loads(metadata["size"])
     size = rows, columns
     encoder = settings.build_encoder(size)
@@ -69,6 +77,11 @@ def load(path: str | os.PathLike[str], network: str | None = None) -> DepthNetwo
             f"The weights in {path} are not those of {network or 'its network'}."
         ) from None
     return model.eval()
+
+
+def read_about(path: Path) -> dict[str, Any]:
+    """The loss, seed and so on that the model was saved with."""
+    return json.loads(_read(path, prefix="no tensor")[0]["about"])
 
 
 def restore(network: DepthNetwork, path: Path) -> None:

@@ -79,7 +79,7 @@ def analyse(
         offered, values = list(table["metric"].unique()), ["mean", "sd", "seeds"]
     else:
         table = tidying.tidied(table, ["loss", "seed", "image"], "scores")
-        offered = [name for name in table if name not in LABELS]
+        offered = [name for name in table if name not in (*LABELS, "rule", "alignment")]
     if table.empty and not untested:
         raise InputError("There are no scores: the table has no rows.")
     known = DIRECTIONS | {tidying.column_name(k): v for k, v in (directions or {}).items()}
@@ -97,6 +97,11 @@ def analyse(
     tables = dict(list(labelled.groupby(PLACE, sort=False, observed=True)))
     for place in dict.fromkeys([*(key[:2] for key in untested), *tables]):
         (condition, test_set), own = place, tables.get(place, table[:0])
+        if "rule" in own and len(stated := own["rule"].dropna().unique()) > 1:
+            raise InputError(
+                f"These scores were made under different rules ({some_of(stated, 3, ' | ')}). "
+                "Score all under one."
+            )
         reasons = {key[2]: why for key, why in untested.items() if key[:2] == place}
         for metric, scenes, given in (from_summaries if summaries else from_scores)(own, chosen):
             contenders = {}

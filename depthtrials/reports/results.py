@@ -10,7 +10,7 @@ import pandas as pd
 from depthtrials.common.errors import InputError
 from depthtrials.common.files import atomically
 from depthtrials.common.records import Records
-from depthtrials.reports import tables
+from depthtrials.reports import tables, wording
 from depthtrials.reports.analysis import Analysis
 from depthtrials.reports.tidying import FORMULA
 
@@ -54,6 +54,14 @@ class Results:
         )
 
     @property
+    def models(self) -> dict[str, Path]:
+        """For each condition, the file of the final run that is best on validation."""
+        if not self.records:
+            return {}
+        best = wording.best_runs(self.records).drop_duplicates("condition")
+        return {run.condition: self.folder / run.model for run in best.itertuples()}
+
+    @property
     def unfinished(self) -> list[str]:
         return self.records.unfinished if self.records else []
 
@@ -76,13 +84,17 @@ class Results:
                 file = folder / f"{name}.csv"
                 is_source = file.exists() and any(map(file.samefile, keep))
                 if (table := getattr(self, name)) is not None and not is_source:
-                    with atomically(file) as path:
-                        _as_text(table).to_csv(path, index=False)
+                    write_table(table, file)
         except (NotADirectoryError, FileExistsError, PermissionError) as error:
             raise InputError(f"{folder} cannot be written ({error.strerror}).") from None
 
     def __repr__(self) -> str:
         return f"<Results of {self.name}: .scores, .trials, .search_luck, .comparisons>"
+
+
+def write_table(table: pd.DataFrame, file: Path) -> None:
+    with atomically(file) as path:
+        _as_text(table).to_csv(path, index=False)
 
 
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:

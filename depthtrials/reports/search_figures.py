@@ -48,8 +48,8 @@ class Searches:
             x = list(map(choice.index, x)) if isinstance(choice, list) else x
             symbols = [SYMBOLS[state] for state in own["state"]]
             sizes = [7] * len(own)
-            if symbols[0] == "circle":
-                symbols[0], sizes[0] = "star", 14
+            for winner in np.flatnonzero(~own["seed"].duplicated() & ~own["is_short"]):
+                symbols[winner], sizes[winner] = "star", 14
             marker = {
                 "color": self.colours[loss],
                 "symbol": symbols,
@@ -77,10 +77,12 @@ class Searches:
     def expected_best(self) -> Figure | None:
         if (self.search["sampler"], self.search["pruner"]) != ("random", "none"):
             return None  # such trials are not independent draws
+        # The searches of several seeds are pooled, but none was longer than this.
+        most = self.search["trials"]
         traces = []
         for loss, colour in self.colours.items():
             if len(scores := rows(self.trials, loss=loss)["validation"].dropna()):
-                best = luck.expected_best(scores.to_numpy())
+                best = luck.expected_best(scores.to_numpy())[:most]
                 traces.append(
                     charts.line(loss, colour, range(1, len(best) + 1), best, mode="lines")
                 )

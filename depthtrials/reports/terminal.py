@@ -74,4 +74,6 @@ def _section(results: Results, analysis: Analysis, place: Place) -> Iterator[Ren
             yield from (Text(remark, "dim") for remark in wording.remarks(contest, field))
     answer = wording.answer(contest, records)
     yield Text.assemble("\n", (answer.headline, "bold"), " ", " ".join(answer.sentences))
-    yield Text(f"{answer.parameters}\n" if answer.parameters else "")
+    if answer.parameters:
+        yield Text(answer.parameters)
+    yield Text()

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from depthtrials.common.directions import DIRECTIONS
 from depthtrials.common.errors import some_of
 from depthtrials.common.records import Records
 from depthtrials.reports import luck
@@ -28,6 +29,7 @@ class Answer:
     headline: str
     sentences: list[str]
     parameters: str = ""
+    pick: str = ""  # the loss that is shown to be better, if any is
 
 
 def place_name(place: Place) -> str:
@@ -119,7 +121,28 @@ def answer(contest: Contest, records: Records | None) -> Answer:
     if absent := [each.name for each in contest.contenders.values() if each.obstacle]:
         sentences.append(f"Not ranked: {listing(absent)}.")
     chosen = parameters(records, contest.condition, pick)
-    return Answer(headline, sentences, chosen and f"{pick} was trained with {chosen}.")
+    return Answer(
+        headline,
+        sentences,
+        chosen and f"{pick} was trained with {chosen}.",
+        pick if by_verdict[BETTER] else "",
+    )
+
+
+def best_runs(records: Records) -> pd.DataFrame:
+    """The final runs that have a model, best on validation first."""
+    finals = rows(records.runs, phase="final").dropna(subset="model")
+    ascending = DIRECTIONS[records.settings["metric"]] < 0
+    return finals.sort_values("validation", ascending=ascending, kind="stable")
+
+
+def models_to_use(records: Records | None, condition: str, pick: str) -> Iterator[tuple[str, str]]:
+    """Words, and a file within the study's folder. No test score chooses among runs."""
+    if records and len(runs := rows(best_runs(records), condition=condition)):
+        best = runs.iloc[0]
+        yield f"The model that is best on validation ({best.loss}, seed {best.seed})", best.model
+        if pick != best.loss and len(own := rows(runs, loss=pick)):
+            yield f"The best of {pick}'s on validation", own["model"].iloc[0]
 
 
 def _margin(contest: Contest, comparison: Comparison) -> str:
@@ -134,6 +157,12 @@ def _margin(contest: Contest, comparison: Comparison) -> str:
         f"{words}. The 95% interval of the difference is {interval(contest, comparison)} "
         f"and the adjusted p is {p_value(comparison)}"
     )
+
+
+def untuned(analysis: Analysis) -> list[str]:
+    """The losses whose search luck is not known."""
+    ranked = (each for contest in analysis.contests for each in contest.ranking)
+    return list(dict.fromkeys(each.name for each in ranked if math.isnan(each.search_sd)))
 
 
 def listing(names: list[str]) -> str:
@@ -208,6 +237,11 @@ def cautions(analysis: Analysis, records: Records | None) -> Iterator[str]:
             "The scores name no groups, so the images are cut by name into blocks of neighbours. "
             "Add a group column that names each image's room."
         )
+    for column, what in (("rule", "Scored by the rule"), ("alignment", "Aligned to the truth")):
+        if column in analysis.scores:
+            stated = analysis.scores[["loss", column]].dropna().drop_duplicates()
+            for value, own in stated[stated[column] != "none"].groupby(column, sort=False):
+                yield f"{what} ({value}): {some_of(own['loss'], 12)}."
     if analysis.ignored:
         yield (
             f"Left out, as it is not known which way is better: {some_of(analysis.ignored)}. "

@@ -1,23 +1,22 @@
 """A study's data sets: chosen, cached, and checked before anything trains."""
 
-import logging
+import math
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from depthtrials.common.errors import InputError, some_of, under
+from depthtrials.common.errors import InputError, refuse, under
 from depthtrials.common.groups import is_block
 from depthtrials.common.images import Size
 from depthtrials.common.progress import Progress
-from depthtrials.data import subsets
+from depthtrials.data import reader, subsets
 from depthtrials.data.cache import Cached, cached
 from depthtrials.data.sample import Frame
 from depthtrials.data.source import Source
-from depthtrials.study.settings import Settings
-
-log = logging.getLogger(__name__)
+from depthtrials.study.settings import Data, Settings, read_settings
 
 TRAIN, VALIDATION = "data.train", "data.validation"
 
@@ -52,6 +51,22 @@ class DataSet:
             "left_out": [record.name for record in records if not record.valid],
         }
 
+    def summary(self) -> dict[str, str]:
+        """For a person to judge by."""
+        records = self.frames.records
+        sizes = Counter("{}×{}".format(*record.original) for record in records)
+        pixels = sum(math.prod(record.shape) for record in records)
+        ends = [end for r in records if r.readings for end in (r.low, r.high)]
+        return {
+            "set": self.key.removeprefix("data."),
+            "frames": str(len(records)),
+            "groups": str(len({record.group for record in records})),
+            "size": sizes.most_common(1)[0][0] + f" and {len(sizes) - 1} more" * (len(sizes) > 1),
+            "valid": f"{100 * sum(record.valid for record in records) / pixels:.3g}%",
+            "depth (m)": f"{min(ends):.3g} to {max(ends):.3g}",
+            "median": f"{self.median:.3g}",
+        }
+
     def images(self) -> dict[str, list[str]]:
         """The name and group of each frame that is scored."""
         kept = [record for record in self.frames.records if record.valid]
@@ -69,41 +84,56 @@ def load_datasets(
     settings: Settings, cache: Path, label_size: Size, progress: Progress
 ) -> dict[str, DataSet]:
     """By their keys. The training set is shuffled: a condition's subset is its first frames."""
-    sources = {TRAIN: settings.data.train, VALIDATION: settings.data.validation}
-    sources |= {test_key(name): source for name, source in settings.data.test.items()}
-    frames: dict[str, list[Frame]] = {}
-    for key, source in sources.items():  # all are listed first, since that is quick
-        with under(key):
-            frames[key] = source.frames()
-            if source.share:
-                frames[key] = subsets.held_out(frames[key], source.share, settings.search.seed)
-    frames[TRAIN] = _training_frames(settings, frames[TRAIN], frames[VALIDATION])
-
-    datasets = {}
+    sources, frames = split(settings.data, settings.search.seed)
+    frames[TRAIN] = _training_frames(settings, frames[TRAIN])
+    datasets, problems = {}, []
     for key, source in sources.items():
-        with under(key):
-            sizes = settings.training.size, label_size if key == TRAIN else None
+        sizes = settings.training.size, label_size if key == TRAIN else None
+        try:
             held = cached(source, frames[key], cache, *sizes, _labelled(progress, key))
             datasets[key] = DataSet(key, source, held)
-            _require_depth(datasets[key])
-    for name, condition in settings.conditions.items():
-        if not any(r.valid for r in datasets[TRAIN].frames.records[: condition.train_size]):
-            raise InputError(f"conditions.{name}.train_size: these frames hold no depth. Raise it.")
-    for key, dataset in datasets.items():
-        for earlier in (TRAIN, VALIDATION)[: list(datasets).index(key)]:
-            _require_separate(datasets[earlier], dataset)
-            _require_one_unit(datasets[earlier], dataset)
+        except InputError as problem:
+            problems.append(f"{key}: {problem}")
+    refuse(problems)
     return datasets
 
 
-def _training_frames(
-    settings: Settings, frames: list[Frame], validation: list[Frame]
-) -> list[Frame]:
-    if settings.data.validation.share:
-        held = {(frame.files[:1], frame.part) for frame in validation}
-        frames = [frame for frame in frames if (frame.files[:1], frame.part) not in held]
-    if not frames:
-        raise InputError(f"{TRAIN}: all its frames are held out for validation. Lower share.")
+def split(data: Data, seed: int) -> tuple[dict[str, Source], dict[str, list[Frame]]]:
+    """Each set's source and frames. Those that a `share` holds out leave the other sets."""
+    sources = {TRAIN: data.train, VALIDATION: data.validation}
+    sources |= {test_key(name): source for name, source in data.test.items()}
+    frames: dict[str, list[Frame]] = {}
+    taken: set[object] = set()
+    for key, source in sources.items():
+        with under(key):
+            frames[key] = source.frames()
+            if source.share:
+                frames[key] = subsets.held_out(frames[key], source.share, seed, taken)
+                taken |= {frame.identity for frame in frames[key]}
+    for key, source in sources.items():
+        if not source.share:
+            frames[key] = [frame for frame in frames[key] if frame.identity not in taken]
+            if not frames[key]:
+                raise InputError(f"{key}: all its frames are held out. Lower share.")
+    return sources, frames
+
+
+def test_sets_of(study: Path) -> dict[str, tuple[Source, list[Frame]]]:
+    settings = read_settings(study)
+    sources, frames = split(settings.data, settings.search.seed)
+    return {name: (sources[test_key(name)], frames[test_key(name)]) for name in settings.data.test}
+
+
+def test_set(table: dict[str, Any]) -> dict[str, tuple[Source, list[Frame]]]:
+    """From the keys of a [data.test] table. It is named after its kind."""
+    kind = reader(table["kind"])
+    source = kind.parse(({"split": "test"} if kind.splits else {}) | table)
+    if source.share:
+        raise InputError("share splits a study's data. Name the study with --study instead.")
+    return {source.kind: (source, source.frames())}
+
+
+def _training_frames(settings: Settings, frames: list[Frame]) -> list[Frame]:
     sizes = {name: c.train_size or len(frames) for name, c in settings.conditions.items()}
     for name, size in sizes.items():
         if size > len(frames):
@@ -112,46 +142,6 @@ def _training_frames(
                 "training frames. Lower it."
             )
     return subsets.shuffled(frames, settings.search.seed)[: max(sizes.values())]
-
-
-def _require_depth(dataset: DataSet) -> None:
-    records = dataset.frames.records
-    empty = [record.name for record in records if not record.valid]
-    if len(empty) < len(records):
-        if empty:
-            log.warning(
-                "%s: %d of %d frames have no valid depth and do not count: %s.",
-                *(dataset.key, len(empty), len(records), some_of(empty)),
-            )
-        return
-    example = max(records, key=lambda record: record.readings)
-    if not example.readings:
-        raise InputError(f"No frame holds a depth reading: {example.file} has only holes.")
-    nearest, farthest = dataset.source.depth_range
-    raise InputError(
-        f"No depth lies between {nearest:g} and {farthest:g} m. Read as "
-        f"{dataset.source.unit_in_words()}, {example.file} runs from {example.low:g} to "
-        f"{example.high:g} m. Correct the unit, or set min_depth and max_depth."
-    )
-
-
-def _require_separate(first: DataSet, second: DataSet) -> None:
-    pictures = {record.picture for record in first.frames.records}
-    if shared := [record.name for record in second.frames.records if record.picture in pictures]:
-        raise InputError(
-            f"{first.key} and {second.key} share {len(shared)} frames ({some_of(shared, 3)}), "
-            "so the scores would flatter. Give one of them another path, split or seed."
-        )
-
-
-def _require_one_unit(first: DataSet, second: DataSet) -> None:
-    ratio = first.median / second.median
-    if first.source.kind == second.source.kind and not 0.1 <= ratio <= 10:
-        raise InputError(
-            f"The median depth is {first.median:.3g} m in {first.key} but {second.median:.3g} m "
-            f"in {second.key}, so one is stored in another unit than it is read in "
-            f"({second.source.unit_in_words()}). Use the original files, or correct the unit."
-        )
 
 
 def _labelled(progress: Progress, key: str) -> Progress:

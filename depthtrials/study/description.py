@@ -1,5 +1,6 @@
 """What a report must say of how a study was run."""
 
+import os
 import platform
 from importlib.metadata import version
 from typing import Any
@@ -16,7 +17,11 @@ def description(settings: Settings, datasets: dict[str, DataSet]) -> dict[str, A
     return {
         "data": {key: dataset.facts() for key, dataset in datasets.items()},
         "departures": _departures(settings),
-        "code": {code.file.name: code.source for code in settings.own_code},
+        "code": {
+            os.path.relpath(path, settings.code_path): text
+            for code in settings.own_code
+            for path, text in code.sources.items()
+        },
         "decisive": decisive(settings),
     }
 

@@ -95,6 +95,16 @@ class Folder:
         return f"models/search/{name}" if slot.phase == SEARCH else f"models/{name}"
 
 
+def output_folder(file: Path, name: str, out: Path | None) -> Path:
+    """Made, with its cache. By default it lies beside the study file."""
+    out = out or file.parent / "runs" / file_name(name)
+    try:
+        (out / "cache").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{out} cannot be made ({error.strerror}). Name another.") from None
+    return out
+
+
 def file_name(name: str) -> str:
     return re.sub(r"[^\w+.-]|^\.", "_", name)[:40]
 

@@ -9,8 +9,9 @@ from filelock import FileLock
 from depthtrials.common.errors import InputError
 from depthtrials.common.progress import Progress
 from depthtrials.study import crew, resume
+from depthtrials.study.contact_sheet import write_contact_sheet
 from depthtrials.study.description import description
-from depthtrials.study.folder import Folder, file_name
+from depthtrials.study.folder import Folder, output_folder
 from depthtrials.study.joining import join
 from depthtrials.study.registration import has_results, register
 from depthtrials.study.settings import Settings, read_settings
@@ -34,11 +35,7 @@ def launch(
     if not 0 <= (workers or 0) <= crew.MOST_WORKERS:
         raise InputError(f"workers must be from 0 to {crew.MOST_WORKERS}, not {workers}.")
     settings = read_settings(file)
-    out = out or file.parent / "runs" / file_name(settings.name)
-    try:
-        (out / "cache").mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{out} cannot be made ({error.strerror}). Name another.") from None
+    out = output_folder(file, settings.name, out)
     # One `run` at a time checks the study and stores it.
     with (
         FileLock(out / "cache" / "registering.lock") as registering,
@@ -88,4 +85,8 @@ def _register(
     }
     if not register(storage, settings.plan, workshop.test_sets(), columns, anew=bool(changes)):
         raise resume.refusal(changes, folder.path)
+    write_contact_sheet(workshop.datasets.values(), folder.path)
+    for dataset in workshop.datasets.values():
+        line = "%(set)s: %(frames)s frames in %(groups)s groups, %(size)s, %(valid)s valid, "
+        log.info(line + "%(depth (m))s m.", dataset.summary())
     return workshop

@@ -22,6 +22,9 @@ def spaces(table: dict[str, Any], kinds: Mapping[str, type[Loss]]) -> dict[str, 
             if key in SHARED or key == WEIGHT:
                 shared[key] = _choice(given)
                 continue
+            sums = [name for name, kind in kinds.items() if key in getattr(kind, "kinds", ())]
+            if sums and key not in kinds:
+                raise InputError(f'Name the sum too, as in "{sums[0]}".{key}.NAME.')
             if key in losses.names() and key not in kinds:
                 raise InputError(f'"{key}" is not in losses. Add it there, or remove this.')
             if key not in kinds:

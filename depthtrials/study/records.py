@@ -29,7 +29,7 @@ from depthtrials.study.tables import (
 KEY = ["condition", "test_set", "loss"]
 RUNS = (
     "condition loss phase number seed state validation best_epoch seconds parameters "
-    "curve clipped hardware versions"
+    "curve clipped hardware versions model"
 )
 
 

@@ -18,7 +18,7 @@ from pydantic import (
 from depthtrials import data, losses
 from depthtrials.common.directions import DIRECTIONS, EXTRA
 from depthtrials.common.errors import InputError, under, unknown
-from depthtrials.common.own_code import OwnCode, is_own
+from depthtrials.common.own_code import OwnCode, is_own, require_compatible
 from depthtrials.common.sections import Section, UserPath
 from depthtrials.common.spaces import corners
 from depthtrials.data.source import READERS, Source
@@ -38,10 +38,10 @@ def _source(table: Any, info: ValidationInfo, split: str, holds_out: bool = Fals
         raise ValueError(f"This should be a table with a kind: {', '.join(sorted(READERS))}.")
     reader = data.reader(table["kind"])
     if table.get("share") is not None and not holds_out:
-        raise ValueError("share belongs under [data.validation]. Remove it here.")
+        raise ValueError("share belongs under [data.validation] or a test set. Remove it here.")
     if reader.splits:
         table = {"split": split} | table
-        if holds_out and table["split"] == "train":
+        if holds_out and table["split"] == split == "train":
             table = {"share": HELD_OUT_SHARE} | table
     return reader.model_validate(table, context=info.context)
 
@@ -59,7 +59,7 @@ def _model(table: Any, _: object, info: ValidationInfo) -> ModelSettings | OwnNe
 class Data(Section):
     train: Annotated[SerializeAsAny[Source], _role(split="train")]
     validation: Annotated[SerializeAsAny[Source], _role(split="train", holds_out=True)]
-    test: dict[Name, Annotated[SerializeAsAny[Source], _role(split="test")]]
+    test: dict[Name, Annotated[SerializeAsAny[Source], _role(split="test", holds_out=True)]]
 
     @field_validator("test", mode="before")
     @classmethod
@@ -104,12 +104,15 @@ class Settings(Section):
     def _must_give_a_plan(self) -> Self:
         if self.plan.baseline not in self.losses:
             raise ValueError(f"baseline: {unknown('loss', self.baseline, self.losses)}")
+        return self
+
+    def try_own_code(self) -> None:
+        require_compatible(self.own_code)
         for name, kind in self.kinds.items():
             if kind.own:
                 space = {k: v for k, v in self.plan.spaces[name].items() if k in kind.declared}
                 with under(name):
                     contract.check([kind(**each) for each in corners(space)], essentials_only=True)
-        return self
 
     @cached_property
     def kinds(self) -> dict[str, type[Loss]]:
@@ -160,4 +163,6 @@ def read_settings(path: Path) -> Settings:
             # The user's own network replaces the recipe's whole.
             if isinstance(value, dict) and isinstance(default, dict) and "network" not in value:
                 values[key] = default | value
-        return Settings.parse(values, relative_to=path.parent)
+        settings = Settings.parse(values, relative_to=path.parent)
+        settings.try_own_code()
+        return settings

@@ -17,6 +17,7 @@ from depthtrials.common.files import atomically, remove
 from depthtrials.common.progress import Progress
 from depthtrials.data.augmentation import Augmentation
 from depthtrials.models.saving import restore
+from depthtrials.study.audit import audit
 from depthtrials.study.datasets import TRAIN, VALIDATION, load_datasets, test_key
 from depthtrials.study.description import environment
 from depthtrials.study.folder import Folder
@@ -28,7 +29,7 @@ from depthtrials.training.checkpoints import Checkpoint
 from depthtrials.training.details import details, picture, preview
 from depthtrials.training.evaluation import Predict, Truth
 from depthtrials.training.hardware import Hardware
-from depthtrials.training.inputs import Inputs
+from depthtrials.training.inputs import Features, Inputs
 from depthtrials.training.loop import Task, train
 from depthtrials.training.settings import Run
 
@@ -49,6 +50,14 @@ class Workshop:
         hardware = Hardware.choose(device, precision)
         self.bench = Bench(settings.model, settings.training, hardware)
         self.datasets = load_datasets(settings, folder.cache, self.bench.label_size, progress)
+        audit(self.datasets)
+        for name, condition in settings.conditions.items():
+            if not any(
+                r.valid for r in self.datasets[TRAIN].frames.records[: condition.train_size]
+            ):
+                raise InputError(
+                    f"conditions.{name}.train_size: these frames hold no depth. Raise it."
+                )
         self.truths = {
             key: Truth(dataset.frames, dataset.source, hardware)
             for key, dataset in self.datasets.items()
@@ -105,7 +114,7 @@ class Workshop:
         """Removes what this study no longer uses."""
         used = set()
         for key, dataset in self.datasets.items():
-            features = self.bench.features_path(dataset.frames, self._kinds(key))
+            features = self.bench.features_path(dataset.frames, self.augmentation(key))
             used |= {dataset.frames.folder.name, features.name}
         for entry in self.folder.cache.iterdir():
             if (match := CACHE_ENTRY.fullmatch(entry.name)) and match[1] not in used:
@@ -115,7 +124,7 @@ class Workshop:
         """Completes the cache."""
         for key, dataset in self.datasets.items():
             progress = dataset.progress(self.progress)
-            self.inputs[key] = self.bench.inputs(dataset.frames, self._kinds(key), progress)
+            self.inputs[key] = self.bench.inputs(dataset.frames, self.augmentation(key), progress)
 
     def perform(self, claim: Claim, on_epoch: Callable[[Sequence[float]], None]) -> Outcome:
         if claim.slot.phase == SCORING:
@@ -149,6 +158,10 @@ class Workshop:
             "validation": trained.curve[trained.best_epoch - 1],
         }
         about = slot.arm._asdict() | {"seed": slot.seed, "parameters": slot.parameters}
+        about |= {  # with which `evaluate` gives the study's own scores
+            "precision": str(self.bench.hardware.dtype).removeprefix("torch."),
+            "cached_features": isinstance(task.inputs, Features),
+        }
         is_final = slot.phase == FINAL
         with atomically(attempt.model) as path:
             models.save(trained.network, path, about | best | {"metric": metric}, is_final)
@@ -172,7 +185,7 @@ class Workshop:
                     row.details = details(truth, predict) if slot.phase == FINAL else None
         return Outcome(COMPLETE, {"seconds": time.perf_counter() - started}, scores=rows)
 
-    def _kinds(self, key: str) -> tuple[Augmentation, ...]:
+    def augmentation(self, key: str) -> tuple[Augmentation, ...]:
         return self.settings.training.augmentation if key == TRAIN else ()
 
 

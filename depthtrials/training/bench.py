@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from depthtrials.common.files import digest
@@ -38,12 +37,14 @@ class Bench:
     @cached_property
     def weights(self) -> str:
         """A digest of the encoder's weights, which a changed file or hub revision changes."""
+        if not self.model.pretrained:
+            return "random"
         content = hashlib.sha256()
         for weight in self.encoder.parameters():
             # Position embeddings are resampled on loading, with last bits that vary by machine.
             if weight.ndim in (1, 2):
                 content.update(weight.detach().cpu().contiguous().numpy().data)
-        return content.hexdigest() if self.model.pretrained else "random"
+        return content.hexdigest()
 
     def network(self, start: float = 1.0) -> DepthNetwork:
         """Fresh weights, from torch's random state."""
@@ -55,10 +56,7 @@ class Bench:
         else:
             encoder = self.model.build_encoder(size)
         decoder = self.model.build_decoder(encoder, size, start)
-        network = DepthNetwork(self.model, size, encoder, decoder)
-        # A user's own code may call `view`, which needs the usual layout.
-        layout = torch.preserve_format if self.is_own else torch.channels_last
-        return network.to(self.hardware.device, memory_format=layout)  # type: ignore[call-overload]
+        return DepthNetwork(self.model, size, encoder, decoder).placed(self.hardware.device)
 
     def features_path(self, cached: Cached, kinds: Collection[Augmentation]) -> Path:
         source = (

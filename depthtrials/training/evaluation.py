@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 import pandas as pd
@@ -58,14 +58,19 @@ class Truth:
         if not torch.stack(finite).all():
             raise DivergenceError("a prediction is not finite")
 
-    @torch.no_grad()
     def score(self, predict: Predict, names: Sequence[str] = metrics.NAMES) -> pd.DataFrame:
         """A row per image. Sparse truth leaves the metrics of edges blank."""
+        return self.score_pairs(self.pairs(predict), names)
+
+    @torch.no_grad()
+    def score_pairs(
+        self, pairs: Iterable[tuple[Tensor, Tensor]], names: Sequence[str]
+    ) -> pd.DataFrame:
         plain = [name for name in names if name in metrics.NAMES]
         of_edges = [name for name in names if name in EDGE_METRICS and self.is_dense]
         rows = []
         edge_rows: list[list[float]] = []
-        for predicted, truth in self.pairs(predict):
+        for predicted, truth in pairs:
             if plain:
                 rows.append(metrics.measure(predicted, truth, plain, self.depth_range))
             if of_edges:

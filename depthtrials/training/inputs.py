@@ -1,5 +1,7 @@
 """What a network is fed: cached images, or a frozen encoder's cached features."""
 
+import math
+import shutil
 from collections.abc import Collection
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from depthtrials.common.errors import InputError
 from depthtrials.common.files import build_once
 from depthtrials.common.progress import Progress
 from depthtrials.data import augmentation
@@ -49,9 +52,14 @@ class Features:
     ) -> None:
         self.kinds, self.dtype = kinds, hardware.dtype
         self.views = 2 if "flip" in kinds else 1
-        build_once(path, lambda file: self._compute(file, cached, encoder, hardware, progress))
         channels, rows, columns = encoder.shapes[0]
         shape = (len(cached) * self.views, rows, columns, channels)
+        if not path.exists() and 2 * math.prod(shape) > shutil.disk_usage(path.parent).free:
+            raise InputError(
+                f"The features need {2 * math.prod(shape) / 1e9:.1f} GB, more than is free in "
+                f"{path.parent}. Make room, name another --out, or lower train_size."
+            )
+        build_once(path, lambda file: self._compute(file, cached, encoder, hardware, progress))
         # NumPy has no bfloat16, so the bits travel as int16.
         stored = np.memmap(path, np.int16, "c", shape=shape)
         self.features = hardware.hold(stored).view(torch.bfloat16)

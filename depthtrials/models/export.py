@@ -1,0 +1,80 @@
+"""A model as one ONNX file, from an image's bytes to metres at the image's own size."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from depthtrials.common.errors import InputError, UnfinishedError, first_line
+from depthtrials.common.files import atomically
+from depthtrials.common.images import resize_image
+from depthtrials.models.network import DepthNetwork
+
+try:
+    import onnxruntime
+    import onnxscript  # noqa: F401  (torch's exporter needs it)
+except ImportError:
+    raise InputError("ONNX needs two more packages: pip install onnxscript onnxruntime") from None
+
+TOLERANCE = 0.005  # mean relative difference
+TRIED_SIZES = [(480, 640), (701, 333), (90, 120)]
+
+
+class Whole(nn.Module):
+    """(H, W, 3) uint8 to (H, W) metres, as `DepthNetwork.predict`."""
+
+    def __init__(self, network: DepthNetwork) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, image: Tensor) -> Tensor:
+        pixels = image.permute(2, 0, 1)[None].float()
+        small = nn.functional.interpolate(
+            pixels, self.network.size, mode="bilinear", antialias=True
+        )
+        depth = self.network(small.round() / 255)
+        return nn.functional.interpolate(depth, pixels.shape[-2:], mode="bilinear")[0, 0]
+
+
+def export(network: DepthNetwork, path: Path) -> float:
+    """Returns the largest mean relative difference from `predict`, on a few generated pictures."""
+    random = np.random.default_rng(0)
+    images = [resize_image(random.integers(0, 256, (9, 12, 3), np.uint8), s) for s in TRIED_SIZES]
+    # First, so that what the network computes once is not left as the exporter's stand-ins.
+    expected = [network.predict(image) for image in images]
+    with atomically(path) as scratch:
+        _trace(Whole(network).eval(), torch.from_numpy(images[0])).save(
+            scratch, external_data=False
+        )
+        session = onnxruntime.InferenceSession(scratch, providers=["CPUExecutionProvider"])
+        found = [session.run(None, {"image": image})[0] for image in images]
+        difference = max(np.mean(abs(a - b) / abs(b)) for a, b in zip(found, expected, strict=True))
+        if not difference <= TOLERANCE:
+            raise UnfinishedError(
+                f"The ONNX model differs by {difference:.1%}, and was not written."
+            )
+    return float(difference)
+
+
+def _trace(model: Whole, image: Tensor) -> torch.onnx.ONNXProgram:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program = torch.onnx.export(
+                model,
+                (image,),
+                input_names=["image"],
+                output_names=["depth"],
+                dynamic_shapes=[{0: "rows", 1: "columns"}],
+                opset_version=18,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise UnfinishedError(
+            f"torch cannot export this network: {first_line(error.__cause__ or error)}"
+        ) from None
+    assert program is not None
+    return program

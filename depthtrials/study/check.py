@@ -1,0 +1,146 @@
+"""What a study will cost, from a few timed steps on a few of its frames."""
+
+import math
+import resource
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from depthtrials.common.progress import Progress, silent
+from depthtrials.study import contact_sheet
+from depthtrials.study.datasets import TRAIN, VALIDATION, DataSet
+from depthtrials.study.draws import draw
+from depthtrials.study.folder import Folder, output_folder
+from depthtrials.study.settings import read_settings
+from depthtrials.study.workshop import Workshop
+from depthtrials.training.checkpoints import Checkpoint
+from depthtrials.training.evaluation import Truth
+from depthtrials.training.inputs import Features, Inputs
+from depthtrials.training.loop import Task, train
+from depthtrials.training.settings import Condition, Run
+
+SCORED = 16  # frames
+TIMED = 2  # seconds of steps, after the warm-up
+
+
+@dataclass(frozen=True)
+class Checked:
+    datasets: list[DataSet]
+    sheet: Path
+    hardware: str
+    runs: int
+    seconds: float  # with one worker, and no pruning
+    memory: int  # bytes, of one worker, without the cache that it maps
+    gpu_memory: int
+    disk: int
+    free_disk: int
+
+
+class _Enough(Exception):
+    pass
+
+
+def check(
+    file: Path, out: Path | None = None, device: str | None = None, progress: Progress = silent
+) -> Checked:
+    """Audits the data, which leaves it decoded for `run`. Stores no study and keeps no model."""
+    settings = read_settings(file)
+    path = output_folder(file, settings.name, out)
+    shop = Workshop(settings, Folder.open(path, new=True), device, progress)
+    contact_sheet.write_contact_sheet(shop.datasets.values(), path)
+    with tempfile.TemporaryDirectory(dir=shop.folder.cache) as scratch:
+        seconds, disk = _estimate(shop, Path(scratch))
+    hardware = shop.bench.hardware
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return Checked(
+        list(shop.datasets.values()),
+        path / contact_sheet.FILE,
+        str(hardware),
+        settings.plan.runs,
+        seconds,
+        memory=peak if sys.platform == "darwin" else 1024 * peak,
+        gpu_memory=torch.cuda.max_memory_reserved(hardware.device) if hardware.is_cuda else 0,
+        disk=disk,
+        free_disk=shutil.disk_usage(path).free,
+    )
+
+
+def _estimate(shop: Workshop, scratch: Path) -> tuple[float, int]:
+    """Seconds and bytes of disk."""
+    settings, bench, plan = shop.settings, shop.bench, shop.settings.plan
+    batch, epochs = settings.training.batch_size, settings.training.epochs
+    network, encoding, disk, per_model = bench.network(), 0.0, 0, {}
+    for key, dataset in shop.datasets.items():
+        count = batch * (8 if bench.hardware.is_cuda else 2) if key == TRAIN else SCORED
+        few, started = dataset.frames.first(count, scratch), time.perf_counter()
+        inputs = bench.inputs(few, shop.augmentation(key), silent)
+        scale = len(dataset.frames) / len(few)
+        disk += sum(file.stat().st_size for file in dataset.frames.folder.iterdir())
+        if isinstance(inputs, Features):
+            encoding += scale * (time.perf_counter() - started)
+            disk += round(scale * inputs.features.nbytes)
+        if key == TRAIN:
+            step = _step_seconds(shop, Task(few, inputs, plan.metric, lambda _: 0), scratch)
+        else:
+            names = [plan.metric] if key == VALIDATION else shop.metrics
+            truth = Truth(few, dataset.source, bench.hardware)
+            per_model[key] = scale * _scoring_seconds(truth, network, inputs, names)
+
+    validation, seconds = per_model.pop(VALIDATION), encoding
+    whole = _bytes(network.state_dict().values())
+    trial = _bytes(network.decoder.state_dict().values()) if bench.is_frozen else whole
+    for condition, loss in plan.arms:
+        frames = settings.conditions[condition].train_size or len(shop.datasets[TRAIN].frames)
+        run = epochs * (math.ceil(frames / batch) * step + validation)
+        kept = min(plan.search.scored_trials, plan.trials(loss))
+        seconds += run * (plan.all_trials(loss) + plan.search.seeds)
+        seconds += sum(per_model.values()) * (kept + plan.search.seeds)
+        disk += whole * plan.search.seeds + trial * kept
+    return seconds, disk
+
+
+def _step_seconds(shop: Workshop, task: Task, scratch: Path) -> float:
+    bench, plan, ends = shop.bench, shop.settings.plan, list[float]()
+    settings = bench.training
+
+    def on_epoch(curve: Sequence[float]) -> None:
+        ends.append(time.perf_counter())
+        if ends[-1] - ends[0] > TIMED:
+            raise _Enough
+
+    # A rate that is too small to diverge.
+    drawn = draw(plan.spaces[plan.baseline], 0, 0) | {"learning_rate": 1e-8}
+    run = Run(shop.settings.kinds[plan.baseline], drawn, Condition(), seed=0)
+    (checkpoint := Checkpoint(scratch / "unused")).due = math.inf
+    bench.training, started = settings.model_copy(update={"epochs": 1000}), time.perf_counter()
+    with suppress(_Enough):
+        train(bench, task, run, on_epoch, checkpoint)
+    bench.training = settings
+    epoch = (
+        (ends[-1] - ends[0]) / (len(ends) - 1) if len(ends) > 1 else time.perf_counter() - started
+    )
+    return epoch / math.ceil(len(task.frames) / settings.batch_size)
+
+
+def _scoring_seconds(
+    truth: Truth, network: torch.nn.Module, inputs: Inputs, names: list[str]
+) -> float:
+    predict = truth.predictor(network, inputs)  # type: ignore[arg-type]
+    return min(_timed(lambda: truth.score(predict, names)) for _ in range(2))
+
+
+def _timed(job: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    job()
+    return time.perf_counter() - started
+
+
+def _bytes(tensors: Iterable[torch.Tensor]) -> int:
+    return sum(tensor.nbytes for tensor in tensors)

@@ -1,0 +1,45 @@
+"""A few frames of each data set, colour beside depth, to see that they belong together."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from depthtrials.common.files import atomically
+from depthtrials.common.images import resize_image
+from depthtrials.common.painting import DEPTH_COLOURS, painted
+from depthtrials.data.resize import resize_depth
+from depthtrials.study.datasets import DataSet
+
+FILE = "check.png"
+SHOWN, ACROSS = 8, 4  # frames of each set, and in each row
+TILE = (120, 160)
+CAPTION, GAP = 18, 8
+
+
+def write_contact_sheet(datasets: Collection[DataSet], folder: Path) -> None:
+    rows, columns = TILE
+    cell = (rows + CAPTION + GAP, 2 * columns + GAP)
+    heights = [2 * CAPTION + -(-min(SHOWN, len(d.frames)) // ACROSS) * cell[0] for d in datasets]
+    sheet = Image.new("RGB", (GAP + ACROSS * cell[1], sum(heights)), "white")
+    draw, top = ImageDraw.Draw(sheet), 0
+    for dataset, height in zip(datasets, heights, strict=True):
+        cached = dataset.frames
+        shown = np.unique(np.linspace(0, len(cached) - 1, SHOWN).round().astype(int))
+        depths = np.stack([resize_depth(cached.depth(frame), TILE) for frame in shown])
+        near, far = np.quantile(depths[depths > 0], [0.01, 0.99]) if depths.any() else (0, 1)
+        maps = painted(np.where(depths > 0, depths, np.nan), near, far, DEPTH_COLOURS)
+        title = (
+            f"{dataset.key}: yellow is {near:.3g} m, violet {far:.3g} m, and grey does not count"
+        )
+        draw.text((GAP, top + GAP), title, "black", font_size=15)
+        for position, (frame, depth) in enumerate(zip(shown, maps, strict=True)):
+            row, column = divmod(position, ACROSS)
+            x, y = GAP + column * cell[1], top + 2 * CAPTION + row * cell[0]
+            pair = np.hstack([resize_image(cached.images[frame], TILE), depth])
+            sheet.paste(Image.fromarray(pair), (x, y))
+            draw.text((x, y + rows + 2), cached.records[frame].name[-48:], "black", font_size=12)
+        top += height
+    with atomically(folder / FILE) as path:
+        sheet.save(path, "PNG")
