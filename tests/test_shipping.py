@@ -24,7 +24,7 @@ RECIPES = {"fast": {"model.encoder": "test_vit"}, "paper": PAPER, "edges": EDGES
 @pytest.fixture(scope="module", params=RECIPES)
 def study(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
-    changes = {"losses": ["l2", "l1"], "parameters.learning_rate": 0.01, "training.epochs": 4}
+    changes = {"losses": ["l2", "l1"], "parameters.learning_rate": 0.01, "training.epochs": 12}
     changes["data.test.rooms"] = {
         "kind": "diode",
         "path": layouts.diode(folder / "diode", size=(90, 160)),

@@ -10,8 +10,9 @@ from depthtrials.common.errors import unknown
 NAMED = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 OTHERS = {'"1/5000" (TUM)': 1 / 5000, '"1/256" (KITTI)': 1 / 256, '"1/10000"': 1e-4}
 EIGHT_BITS = {'"10/255" (8-bit NYU)': 10 / 255}
-USUAL = (0.3, 10)  # metres, for a set's median
+USUAL = (0.5, 10)  # metres, for a set's median
 TYPICAL = 2.5
+ROOM = 5
 
 
 def in_metres(unit: Any) -> Any:
@@ -30,7 +31,7 @@ def is_believable(median: float, nearest: float | None, farthest: float | None) 
         return farthest is not None and median <= farthest
     if median < USUAL[0]:
         # A cap at room size says nothing of close range.
-        is_close = nearest is not None if farthest is None else farthest <= 30 * median
+        is_close = nearest is not None if farthest is None else median <= farthest < ROOM
         return is_close and (nearest or 0) <= median
     return True
 

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterator
 
+import numpy as np
+
 from depthtrials.common.directions import DIRECTIONS, badness
 from depthtrials.common.records import Records
 from depthtrials.common.spaces import Range, is_searched

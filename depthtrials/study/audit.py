@@ -45,9 +45,11 @@ def audit_depth(dataset: DataSet) -> None:
     # A public layout fixes the unit, and DIODE's outdoor half is far by nature.
     is_doubtful = hasattr(source, "unit") or dataset.median < units.USUAL[0]
     if is_doubtful and not units.is_believable(dataset.median, nearest_stated, source.max_depth):
+        cap = 2 * max(record.high for record in records)
+        cap = min(cap, units.ROOM - 1) if dataset.median < units.USUAL[0] else cap
         raise InputError(
             f"The median depth, {dataset.median:.3g} m, is implausible. {seen}If it is right, "
-            f"state the range, as in max_depth = {2 * example.high:.2g}."
+            f"state the range, as in max_depth = {float(f'{cap:.2g}'):g}."
         )
     if empty:
         log.warning(
