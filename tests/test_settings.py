@@ -114,3 +114,19 @@ def test_draws_are_paired_by_name_and_independent_between_names():
 def test_every_choice_is_drawn_before_any_repeats():
     drawn = [draw({"kind": ["a", "b", "c"]}, 0, slot)["kind"] for slot in range(9)]
     assert [sorted(drawn[first : first + 3]) for first in (0, 3, 6)] == [["a", "b", "c"]] * 3
+
+
+def test_a_windows_path_is_read_or_its_problem_named(tmp_path):
+    def train_path(written):
+        path = study_file(tmp_path, {"data.train": None})
+        path.write_text(f'{path.read_text()}data.train = {{ kind = "nyu", path = {written} }}')
+        return read_settings(path).data.train.path
+
+    assert train_path(r"'my data\nyu'") == tmp_path / "my data/nyu"
+    for written, message in [
+        (r'"data\nyu"', "backslash starts an escape"),
+        (r'"data\set"', "not backslashes"),
+        (r"'D:\nyu'", "Windows drive"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            train_path(written)

@@ -1,6 +1,7 @@
 """The base of every table in a study file, with errors that name the key."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
@@ -57,6 +58,11 @@ def _explain(problem: Mapping[str, Any]) -> str:
 
 def located(path: Path, info: ValidationInfo) -> Path:
     """A path as the user meant it: relative to the study file."""
+    if re.search(r"[\x00-\x1f]", str(path)):
+        raise ValueError('In "double quotes" a backslash starts an escape. Write paths with /.')
+    path = Path(str(path).replace("\\", "/"))
+    if re.match(r"[A-Za-z]:/", str(path)) and not path.is_absolute():
+        raise ValueError(f"{path} is on a Windows drive. Write it relative to the study file.")
     # Path.expanduser raises for ~name, which is more likely a slip for ~/name.
     return (Path(info.context or ".") / os.path.expanduser(path)).resolve()  # noqa: PTH111
 

@@ -62,9 +62,12 @@ def _evaluate(
 
 def _is_finite(loss: Loss, batch: Batch) -> str:
     prediction, target, mask = batch
+    lonely = mask.clone()
+    lonely[0], lonely[1], lonely[1, 0, 0, 0] = False, False, True
     cases = {
         "on a batch with holes, where the residual is 0": batch,
         "where the prediction equals the target": (target, target, mask),
+        "where one image has no valid pixel, and another one": (prediction, target, lonely),
         "on a batch that has no valid pixel": (prediction, target, torch.zeros_like(mask)),
     }
     for case, arguments in cases.items():

@@ -147,7 +147,7 @@ class Settings(Section):
 
 def read_settings(path: Path) -> Settings:
     try:
-        given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        given = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(
             f"{path}: {error.strerror}. Correct the path, or start one with `depthtrials init`."
@@ -155,7 +155,8 @@ def read_settings(path: Path) -> Settings:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+        hint = " Write paths with /, not backslashes." if "\\" in text else ""
+        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
     with under(path):
         values = {"name": path.stem, "recipe": "fast"} | given
         for key, default in recipe.defaults(values["recipe"]).items():
