@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from rich import box
-from rich.console import Group, RenderableType
+from rich.console import Group, JustifyMethod, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -13,6 +13,7 @@ from depthtrials.reports.results import Results
 from depthtrials.reports.tables import results_table
 
 USUAL_METRICS = ("rel", "rms", "delta1")
+LONGEST_UNBROKEN = 36
 STYLES = {"better": "bold green", "worse": "bold red", "equivalent": "cyan", "undecided": "yellow"}
 
 
@@ -30,13 +31,17 @@ def verdicts(results: Results) -> RenderableType:
 
 def table(headers: Iterable[str], rows: Iterable[Iterable[str | Text]], left: int = 1) -> Table:
     """The first `left` columns are text, the rest numbers. No cell is read as markup."""
-    result = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    cells = [[Text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    result = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    # In a narrow terminal, numbers break at their spaces before a name breaks in the middle.
+    keeps_names = all(len(row[0]) <= LONGEST_UNBROKEN for row in cells)
     for index, header in enumerate(headers):
+        side: JustifyMethod = "left" if index < left else "right"
         result.add_column(
-            Text(header), justify="left" if index < left else "right", overflow="fold"
+            Text(header), justify=side, overflow="fold", no_wrap=keeps_names and not index
         )
-    for row in rows:
-        result.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
+    for row in cells:
+        result.add_row(*row)
     return result
 
 
