@@ -84,8 +84,10 @@ def test_without_groups_a_list_gives_what_its_folder_does(frames):
         (CLEAN.replace("image,depth", "depth,image"), "is a picture"),
         ("\n".join(ROWS), "has no header"),
         (CLEAN.encode("latin-1"), "not UTF-8"),
+        (CLEAN.replace("group", "Scene"), 'is "scene" the group column'),
+        (CLEAN.replace("group", "gruop"), 'is "gruop" the group column'),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_mistake_in_a_list_is_named(frames, text, message):
     with pytest.raises(InputError, match=message):
@@ -184,6 +186,7 @@ def test_one_message_lists_every_bad_file_of_every_set(tmp_path):
         ({"scale": 25.5, "dtype": np.uint8}, {"max_depth": 10}, '"10/255"'),
         ({}, {"unit": "m"}, '"mm"'),
         ({}, {"unit": "cm", "max_depth": 10}, '"mm"'),
+        ({"scale": 1}, {"max_depth": 4}, '"m"'),
         ({"scale": 100}, {}, '"cm"'),
         ({"scale": 5000}, {}, '"1/5000"'),
     ],
@@ -209,9 +212,31 @@ def test_splits_of_one_source_in_different_units_are_refused(tmp_path):
         checked(tmp_path, {"data.train": nyu, "data.test.rooms": nyu})
 
 
-def test_a_group_on_both_sides_of_one_source_is_refused(tmp_path):
+def test_frames_in_another_unit_than_their_set_are_named(tmp_path):
+    own = rooms(tmp_path)
+    layouts.write(tmp_path / "depth/room3/6.png", np.full((48, 64), 3, np.uint16))
+    with pytest.raises(InputError, match=r"another unit: room3/6 \(0.003 m\)\."):
+        checked(tmp_path, {"data.train": own})
+
+
+def test_a_recording_that_is_cut_into_blocks_loses_the_frames_at_the_cuts(tmp_path):
+    for index in range(80):  # each view is held for two frames, which straddle every cut
+        image, depth = layouts.room((index + 1) // 2, size=(96, 128))
+        layouts.write(tmp_path / f"rgb/{index}.png", image + np.uint8(index % 2))
+        layouts.write(tmp_path / f"depth/{index}.png", layouts.millimetres(depth))
+    own = {"kind": "folder", "path": tmp_path, "unit": "mm"}
+    train, _, test = checked(
+        tmp_path, {"data.train": own, "data.test.rooms": own | {"share": 0.2}}
+    ).datasets
+    views = [{(int(name) + 1) // 2 for name in each.images()["image"]} for each in (train, test)]
+    assert not views[0] & views[1]
+    assert 56 <= len(train.images()["image"]) == train.frames.labels.any((1, 2)).sum() < 64
+
+
+@pytest.mark.parametrize("end", [6, 10])
+def test_a_group_on_both_sides_of_one_source_is_refused(tmp_path, end):
     own, changes = rooms(tmp_path), {}
-    for key, indices in {"data.train": range(5), "data.test.rooms": range(5, 10)}.items():
+    for key, indices in {"data.train": range(5), "data.test.rooms": range(5, end)}.items():
         rows = [f"rgb/room{n // 2}/{n}.png,depth/room{n // 2}/{n}.png" for n in indices]
         (tmp_path / f"{key}.csv").write_text("\n".join(rows))
         changes[key] = own | {"path": f"{key}.csv"}

@@ -47,6 +47,18 @@ def test_evaluate_reproduces_the_studys_scores(study):
     pd.testing.assert_frame_equal(*tables, check_exact=True)
 
 
+def test_a_studys_scores_are_not_compared_with_those_of_another_rule(study, tmp_path):
+    results, file = study
+    (source, frames), files = (
+        datasets.test_sets_of(file)["rooms"],
+        [results.folder / "report/scores.csv", tmp_path / "more.csv"],
+    )
+    sets = {"rooms": (source.model_copy(update={"max_depth": 9}), frames)}
+    evaluate([results.models["clean"]], sets, Options({"loss": "other"})).to_csv(files[1])
+    with pytest.raises(InputError, match="different rules"):
+        depthtrials.compare(files, "l2")
+
+
 def test_the_model_to_use_is_the_best_on_validation(study):
     results, _ = study
     best = results.trials.loc[results.trials["validation"].idxmin()]
@@ -101,8 +113,13 @@ def test_predict_writes_upright_millimetres_and_names_every_bad_file(model, tmp_
 def test_predict_overwrites_no_input(model, tmp_path):
     for name in ("a/x.png", "b/x.png"):
         layouts.write(tmp_path / name, layouts.room(0)[0])
-    with pytest.raises(InputError, match="could be overwritten"):
-        predict_files(models.load(model), [tmp_path / "a"], tmp_path / "a", "png")
+    for out in ("a", "b"):
+        with pytest.raises(InputError, match="would be overwritten"):
+            predict_files(models.load(model), [tmp_path / "a"], tmp_path / out, "png")
+    for _ in range(2):  # its own files it may replace
+        assert predict_files(models.load(model), [tmp_path / "a"], tmp_path / "again", "png") == 1
+    done = cli("evaluate", model, "--kind", "rooms", "--key", "count=1", "--out", model)
+    assert (done.returncode, "ends in .csv" in done.stderr) == (2, True)
     with pytest.raises(InputError, match=r"would both become x\.npy"):
         predict_files(models.load(model), [tmp_path / "a", tmp_path / "b"], tmp_path / "out", "npy")
 
@@ -164,6 +181,8 @@ def test_outside_predictions_are_scored_for_compare(tmp_path):
     sets = datasets.test_set({"kind": "diode", "path": root})
     with pytest.raises(InputError, match="--prediction-unit"):
         evaluate([tmp_path / "far"], sets, Options({}))
+    with pytest.raises(InputError, match="Correct --prediction-unit"):
+        evaluate([tmp_path / "far"], sets, Options({}, unit="m"))
     first, second, *_ = sorted(tmp_path.glob("relative/*"))
     np.save(first, np.full((4, 4), np.nan))
     with pytest.raises(InputError, match=f"not finite.*{first.stem}"):

@@ -337,7 +337,7 @@ class TestData:
         assert results.floors["rms"].item() == pytest.approx((0.5 + 3) / 2)
         assert set(results.scores["image"]) == {"0", "2"}
         assert "to 6 m, which removes 33.3% of them" in text_of(results)
-        assert "No valid depth in: 1." in text_of(results)
+        assert "Left out: 1." in text_of(results)
 
     def test_validation_rooms_leave_the_training_set(self, tmp_path):
         nyu = {"kind": "nyu", "path": layouts.densedepth(tmp_path / "nyu")}

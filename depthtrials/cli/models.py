@@ -44,6 +44,10 @@ def evaluate(
     """Score saved models, or another tool's predictions, by a study's rules."""
     if (study is None) == (kind is None) or (study and (path or unit or key)):
         raise InputError("Name the data with either --study, or --kind and --path.")
+    if out.suffix.lower() != ".csv" or out.is_dir():
+        raise InputError(f"--out should be a file that ends in .csv, not {out}.")
+    if out.exists() and not out.read_bytes().startswith(b"condition,test_set,loss,"):
+        raise InputError(f"{out} holds something other than scores. Name another --out.")
     from depthtrials.cli import display
     from depthtrials.reports.results import write_table
     from depthtrials.study import datasets

@@ -35,6 +35,12 @@ def as_colour(image: Image.Image, name: object = "The image") -> np.ndarray:
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
+def is_across(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    """Whether one of two shapes is clearly upright, and the other clearly not."""
+    narrow, wide = sorted(shape[1] / shape[0] for shape in (first, second))
+    return narrow < 0.9 and wide > 1.1
+
+
 def resize_image(image: np.ndarray, size: Size) -> np.ndarray:
     """(H, W, 3) uint8 to (rows, columns, 3): the whole frame, antialiased."""
     return np.array(Image.fromarray(image).resize(size[::-1], Image.Resampling.BILINEAR))

@@ -3,8 +3,8 @@
 import copy
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -76,6 +76,13 @@ class Cached:
         few.folder, few.records = folder / self.folder.name, self.records[:count]
         few.images, few.depths = self.images[:count], self.depths[: self.offsets[len(few)]]
         return few
+
+    def leave_out(self, names: Collection[str]) -> None:
+        """In this process, these frames hold no depth, and so neither teach nor count."""
+        for frame, record in enumerate(self.records):
+            if record.name in names:
+                self.depth(frame)[:] = 0
+                self.records[frame] = replace(record, valid=0)
 
     def fingerprint(self, count: int | None = None) -> str:
         return digest([(r.name, r.group, r.content) for r in self.records[:count]])

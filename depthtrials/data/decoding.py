@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from PIL import ExifTags
 
 from depthtrials.common.errors import InputError, first_line
 from depthtrials.common.images import MOST_PIXELS, as_colour, open_image, too_large
 
-DEPTH_SUFFIXES = (".png", ".tif", ".tiff", ".npy", ".pfm", ".pgm")
+DEPTH_SUFFIXES = (".png", ".tif", ".tiff", ".npy", ".pfm")
 
 
 @contextmanager
@@ -23,8 +24,9 @@ def reading(path: Path) -> Iterator[None]:
     except FileNotFoundError:
         raise InputError(f"{path} is missing. Restore it, or remove its frame.") from None
     except Exception as error:  # each decoder has its own errors for a damaged file
+        other = ", of 8, 16 or 32 bits" * (path.suffix.lower() in (".tif", ".tiff"))
         raise InputError(
-            f"{path} cannot be read ({first_line(error)}). Replace it with a whole copy."
+            f"{path} cannot be read ({first_line(error)}). Replace it with a whole copy{other}."
         ) from error
 
 
@@ -39,16 +41,25 @@ def stored_depth(path: Path) -> np.ndarray:
         if path.suffix.lower() == ".npy":
             values = _array(path)
         else:
-            with open_image(path) as image:
-                if image.format == "JPEG":
-                    raise InputError(f"{path} is a picture, not depth: JPEG keeps no readings.")
-                values = np.array(image.convert("RGB") if image.mode == "P" else image)
+            values = _depth_image(path)
     if values.ndim != 2:
         raise InputError(
             f"{path} is a picture of shape {values.shape}, not depth. "
             "Give the sensor's one-channel file."
         )
     return values
+
+
+def _depth_image(path: Path) -> np.ndarray:
+    with open_image(path) as image:
+        if image.format == "JPEG":
+            raise InputError(f"{path} is a picture, not depth: JPEG keeps no readings.")
+        if image.format == "PPM" and image.mode != "F":  # Pillow stretches their values
+            raise InputError(f"{path} is a PGM, which is not read as depth. Save it as PNG.")
+        values = np.array(image.convert("RGB") if image.mode == "P" else image)
+        # Pillow widens a signed 16-bit TIFF, whose largest value marks its holes.
+        bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample)
+        return values.astype(np.int16) if (image.mode, bits) == ("I", (16,)) else values
 
 
 def sixteen_bits(path: Path) -> np.ndarray:
@@ -67,7 +78,9 @@ def mask(path: Path) -> np.ndarray:
         if path.suffix.lower() == ".npy":
             return _array(path) != 0
         with open_image(path) as image:
-            return np.array(image.convert("L")) != 0
+            if image.format == "JPEG":
+                raise InputError(f"{path} is a JPEG, which blurs a mask. Save it as PNG.")
+            return np.array(image if image.mode == "P" else image.convert("L")) != 0
 
 
 def _array(path: Path) -> np.ndarray:

@@ -76,7 +76,7 @@ def fetch(name: str, folder: Path, urls: Sequence[str] = (), progress: Progress 
         raise InputError(f"Give --url as https://... or file:///..., {len(archives)} time(s).")
     work, unpacked = folder / f".{name}.partial", folder / f".{name}.partial" / "unpacked"
     with FileLock(folder / f".{name}.lock"):
-        if done.exists():
+        if done.exists() and all((folder / e).exists() for e in done.read_text().split("\n")):
             return False
         if not unpacked.exists():
             remove(scratch := work / "unpacking")
@@ -96,7 +96,7 @@ def fetch(name: str, folder: Path, urls: Sequence[str] = (), progress: Progress 
                 )
         for entry in entries:
             entry.rename(folder / entry.name)
-        done.touch()
+        done.write_text("\n".join(entry.name for entry in entries))
         remove(work)
     return True
 

@@ -1,6 +1,8 @@
 """Lists of frames, as scripts and spreadsheets save them."""
 
 import csv
+import difflib
+import logging
 import re
 import unicodedata
 from pathlib import Path
@@ -8,8 +10,11 @@ from typing import NamedTuple
 
 from depthtrials.common.errors import InputError, some_of
 
+log = logging.getLogger(__name__)
+
 COLUMNS = {name: name for name in ("image", "depth", "mask", "group")}
 COLUMNS |= dict.fromkeys(["rgb", "color", "colour"], "image")
+OTHER_NAMES = {"group": "group|room|scene|seq|recording|scan", "mask": "mask|valid"}
 SEPARATORS = ",;\t| "
 TITLE_LINES = 50  # that may stand above the header
 LARGEST = 500 * 10**6  # bytes
@@ -62,7 +67,7 @@ def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
             ):
                 if twice := [name for name in COLUMNS if names.count(name) > 1]:
                     raise InputError(f"{path} has two {twice[0]} columns. Remove one.")
-                return number + 1, separator, names
+                return number + 1, separator, _with_optional(path, names)
             # With no header, only two columns can be told apart.
             is_frame = len(cells) == 2 and all(FILE_NAME.fullmatch(c.strip()) for c in cells)
             if is_frame and not any(separator in above for above in lines[:number]):
@@ -71,6 +76,22 @@ def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
         f"{path} has no header. Its first row should name the columns image and depth, and may "
         "add mask and group."
     )
+
+
+def _with_optional(path: Path, names: list[str]) -> list[str]:
+    """A group column that was passed over would put one room on both sides of a split."""
+    others = [name for name in names if name and name not in COLUMNS]
+    for column, pattern in OTHER_NAMES.items():
+        near = difflib.get_close_matches(column, others, cutoff=0.75)
+        near += [name for name in others if re.search(pattern, name)]
+        if near and column not in names:
+            raise InputError(
+                f'{path}: is "{near[0]}" the {column} column? If so, name it {column}. '
+                "If not, remove it."
+            )
+    if others:
+        log.warning("%s: these columns are not used: %s.", path, some_of(others))
+    return names
 
 
 def _column(cell: str) -> str:

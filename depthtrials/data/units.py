@@ -31,7 +31,9 @@ def is_believable(median: float, nearest: float | None, farthest: float | None) 
         return farthest is not None and median <= farthest
     if median < USUAL[0]:
         # A cap at room size says nothing of close range.
-        is_close = nearest is not None if farthest is None else median <= farthest < ROOM
+        is_close = (
+            nearest is not None if farthest is None else median <= farthest < min(ROOM, 50 * median)
+        )
         return is_close and (nearest or 0) <= median
     return True
 

@@ -53,10 +53,13 @@ def _by_output(paths: Sequence[Path], out: Path, kind: Format) -> dict[str, Path
                 others.append(file)
             elif (first := jobs.setdefault(name.as_posix(), file)) != file:
                 problems.append(f"{first} and {file} would both become {name}.{kind}. Rename one.")
-            elif file.resolve().parent == (out / name).resolve().parent:
+            elif (out / f"{name}.{kind}").exists() and not (out / f"{name}{PREVIEW}").exists():
                 raise InputError(
-                    f"{out} holds the images, which could be overwritten. Name another."
+                    f"{out / name}.{kind} is no earlier prediction, and would be overwritten. "
+                    "Name another --out."
                 )
+            elif file.resolve().parent == (out / name).resolve().parent:
+                raise InputError(f"{out} holds the images themselves. Name another --out.")
     refuse(problems)
     if others:
         log.warning("These are not pictures, and are left out: %s.", some_of(others))
@@ -69,7 +72,7 @@ def _files(path: Path, out: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     files = []
-    for parent, folders, names in os.walk(path):
+    for parent, folders, names in os.walk(path, followlinks=True):
         # The output folder may lie within, from an earlier call.
         folders[:] = [
             f for f in folders if f[0] != "." and Path(parent, f).resolve() != out.resolve()
@@ -83,14 +86,15 @@ def _write(depth: np.ndarray, image: Path, stem: Path, kind: Format) -> None:
         raise InputError(f"{image}: the model's depth is not finite.")
     if kind == "png" and depth.max() > FARTHEST_PNG:
         raise InputError(f"{image}: {depth.max():.0f} m is too far for a PNG. Use --format npy.")
+    step = -(-max(depth.shape) // PREVIEW_SIDE)
+    small = depth[::step, ::step]
+    near, far = np.quantile(small, [0.01, 0.99])
+    with atomically(Path(f"{stem}{PREVIEW}")) as path:
+        Image.fromarray(painted(small, near, far, DEPTH_COLOURS)).save(path, "JPEG", quality=90)
+    # After the preview, by which a later call knows this file for a prediction.
     with atomically(Path(f"{stem}.{kind}")) as path, path.open("wb") as file:
         if kind == "npy":
             np.save(file, depth)
         else:
             millimetres = (1000 * depth).round().clip(min=1).astype(np.uint16)
             Image.fromarray(millimetres).save(file, "PNG", compress_level=1)
-    step = -(-max(depth.shape) // PREVIEW_SIDE)
-    small = depth[::step, ::step]
-    near, far = np.quantile(small, [0.01, 0.99])
-    with atomically(Path(f"{stem}{PREVIEW}")) as path:
-        Image.fromarray(painted(small, near, far, DEPTH_COLOURS)).save(path, "JPEG", quality=90)

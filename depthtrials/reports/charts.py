@@ -4,6 +4,7 @@ import colorsys
 import html
 import math
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import Any
 
 Figure = dict[str, Any]
@@ -45,8 +46,18 @@ def axis(title: str = "", **options: Any) -> dict[str, Any]:
 
 def categories(names: Sequence[str], **options: Any) -> dict[str, Any]:
     """An axis on which position n is labelled with the n-th name."""
-    ticks = {"tickvals": list(range(len(names))), "ticktext": list(map(text, names))}
+    ticks = {"tickvals": list(range(len(names))), "ticktext": list(map(text, _shortened(names)))}
     return {"range": [-0.5, len(names) - 0.5]} | axis(**options) | ticks
+
+
+def _shortened(names: Sequence[str]) -> list[str]:
+    """Long sums without the first terms that they all share, which would crowd out the figure."""
+    terms = [name.split("+") for name in names]
+    shared = len(list(takewhile(lambda each: len(set(each)) == 1, zip(*terms, strict=False))))
+    return [
+        "+".join(["…", *own[shared:]]) if 0 < shared < len(own) and len(name) > 16 else name
+        for name, own in zip(names, terms, strict=True)
+    ]
 
 
 def figure(traces: list[dict], x: dict, y: dict, height: int = 320, **layout: Any) -> Figure:

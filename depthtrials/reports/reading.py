@@ -23,7 +23,17 @@ def read_tables(paths: Sequence[Path]) -> pd.DataFrame:
             raise InputError(f"There is no file {path}. Correct the path.")
     if sum(path.stat().st_size for path in paths) > LARGEST:
         raise InputError("These files exceed 1 GiB together. Compare one test set at a time.")
-    return pd.concat([_read(path) for path in paths])
+    return pd.concat([_with_rule(_read(path), path) for path in paths])
+
+
+def _with_rule(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """A study's report keeps the rule that made its scores in a file beside them."""
+    beside = path.with_name("data_sets.csv")
+    if path.name != "scores.csv" or "test_set" not in table or not beside.is_file():
+        return table
+    with beside.open(encoding="utf-8", errors="replace") as file:
+        rules = {row.get("data_set"): row.get("rule") for row in csv.DictReader(file)}
+    return table.assign(rule=("data.test." + table["test_set"]).map(rules))
 
 
 def _read(path: Path) -> pd.DataFrame:

@@ -205,7 +205,7 @@ def rule(facts: Mapping[str, Any]) -> str:
     """A data set's counts, and which of its pixels count."""
     blocks = " (blocks of neighbours: the rooms are not known)" * facts["groups_are_blocks"]
     cap = f"to {facts['max_depth']:g} m" if facts["max_depth"] else "up"
-    left_out = f" No valid depth in: {some_of(facts['left_out'])}." if facts["left_out"] else ""
+    left_out = f" Left out: {some_of(facts['left_out'])}." if facts["left_out"] else ""
     return (
         f"Images: {facts['images']}. Groups: {facts['groups']}{blocks}. "
         f"Valid readings from {facts['min_depth']:g} m {cap}, which removes "

@@ -14,14 +14,14 @@ from torch import Tensor
 from depthtrials import metrics, models
 from depthtrials.common.directions import EXTRA
 from depthtrials.common.errors import DivergenceError, InputError, refuse, some_of, under, unknown
-from depthtrials.common.images import Size
+from depthtrials.common.images import Size, is_across
 from depthtrials.common.progress import Progress, silent
 from depthtrials.data import decoding, units
-from depthtrials.data.cache import cached
+from depthtrials.data.cache import Record, cached
 from depthtrials.data.sample import Frame
 from depthtrials.data.source import Source
 from depthtrials.models.saving import read_about
-from depthtrials.study.audit import audit_depth
+from depthtrials.study.audit import ODD, audit_depth
 from depthtrials.study.datasets import DataSet
 from depthtrials.study.settings import PLAIN
 from depthtrials.training.alignment import Alignment, aligned
@@ -99,7 +99,8 @@ def _scores(
                 inputs = Features(path, dataset.frames, encoder, hardware, (), progress)  # type: ignore[arg-type]
             pairs = truth.pairs(truth.predictor(network.placed(hardware.device), inputs))
         else:
-            pairs = _outside(files, units.in_metres(options.unit or 1), truth, problems)
+            unit = units.in_metres(options.unit) if options.alignment == "none" else None
+            pairs = _outside(files, unit, truth, problems)
         names = [*metrics.NAMES, *dict.fromkeys(options.extra_metrics)]
         try:
             table = truth.score_pairs(_fitted(pairs, truth, options.alignment, progress), names)
@@ -109,12 +110,14 @@ def _scores(
     if len(wrong := table.index[table["rms"].isna()]):
         named = some_of(frames[number].name for number in wrong)
         raise InputError(f"The prediction is not finite, or cannot be aligned, for {named}.")
-    labels = {"condition": PLAIN, "loss": subject.resolve().stem, "seed": 0}
+    labels = {
+        "condition": PLAIN,
+        "loss": subject.stem if network else subject.resolve().name,
+        "seed": 0,
+    }
     labels = {key: options.labels.get(key, about.get(key, value)) for key, value in labels.items()}
-    facts = dataset.facts()
-    rule = f"{source.min_depth:g} to {source.depth_range[1]:g} m; crop: {facts['crop']}"
     columns = labels | dataset.images() | table.to_dict("list")
-    return pd.DataFrame(columns | {"alignment": options.alignment, "rule": rule})
+    return pd.DataFrame(columns | {"alignment": options.alignment, "rule": dataset.facts()["rule"]})
 
 
 def _predictions(folder: Path, frames: list[Frame], options: Options) -> list[Path]:
@@ -134,16 +137,36 @@ def _predictions(folder: Path, frames: list[Frame], options: Options) -> list[Pa
     return [found[name] for name in names]
 
 
-def _outside(files: list[Path], unit: float, truth: Truth, problems: list[str]) -> Pairs:
+def _outside(files: list[Path], unit: float | None, truth: Truth, problems: list[str]) -> Pairs:
     for frame, file in enumerate(files):
         try:
-            values = decoding.stored_depth(file).astype(np.float32) * unit
+            values = _predicted(file, unit, truth.cached.records[frame])
         except InputError as problem:
             problems.append(str(problem))
             values = np.ones((1, 1), np.float32)
         maps = values, truth.cached.depth(frame)
         predicted, depth = (torch.tensor(each, device=truth.hardware.device) for each in maps)
         yield predicted[None, None], depth[None, None]
+
+
+def _predicted(file: Path, unit: float | None, true: Record) -> np.ndarray:
+    """`unit` is None for a prediction that is to be aligned."""
+    stored = decoding.stored_depth(file)
+    if is_across(stored.shape, true.shape):
+        raise InputError(f"{file} is {stored.shape} but its truth is {true.shape}. Turn it.")
+    if unit is None:
+        return stored.astype(np.float32)
+    if stored.dtype == np.uint16 and (stored == np.iinfo(np.uint16).max).any():
+        raise InputError(f"{file} has holes (65535), but a prediction must cover every pixel.")
+    values = stored.astype(np.float32) * unit
+    if true.readings and (
+        (median := np.median(values)) > ODD * true.median or median < true.median / ODD
+    ):
+        raise InputError(
+            f"{file} has a median of {median:.3g} m, against a true {true.median:.3g} m. "
+            "Correct --prediction-unit, or use --align."
+        )
+    return values
 
 
 def _fitted(pairs: Pairs, truth: Truth, how: Alignment, progress: Progress) -> Pairs:

@@ -11,7 +11,7 @@ from PIL import ExifTags, ImageOps
 from pydantic import Field, field_validator
 
 from depthtrials.common.errors import InputError
-from depthtrials.common.images import as_colour, open_image
+from depthtrials.common.images import as_colour, is_across, open_image
 from depthtrials.data import decoding, units
 from depthtrials.data.frame_lists import read_list
 from depthtrials.data.sample import Arrays, Frame
@@ -90,20 +90,13 @@ def _decode(image: Path, depth: Path, *masks: Path, unit: float) -> Arrays:
         values = decoding.masked(values, decoding.mask(path), path)
     with decoding.reading(image), open_image(image) as picture:
         # A phone stores depth either upright or as its sensor lies. The shapes tell which.
-        is_turned = (
-            picture.format != "PNG" and picture.getexif().get(ExifTags.Base.Orientation, 1) > 4
-        )
-        if is_turned and _is_across(picture.size[::-1], values.shape):
+        is_turned = picture.getexif().get(ExifTags.Base.Orientation, 1) > 4
+        if is_turned and is_across(picture.size[::-1], values.shape):
             ImageOps.exif_transpose(picture, in_place=True)
         colour = as_colour(picture, image)
-    if _is_across(colour.shape, values.shape):
+    if is_across(colour.shape, values.shape):
         raise InputError(
             f"{image} is {colour.shape[:2]} but {depth} is {values.shape}: one is upright and the "
             "other is not. Turn one, so that they show the same view."
         )
     return colour, values * np.float64(unit)
-
-
-def _is_across(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
-    narrow, wide = sorted(shape[1] / shape[0] for shape in (first, second))
-    return narrow < 0.9 and wide > 1.1
