@@ -38,10 +38,7 @@ def colour(path: Path) -> np.ndarray:
 def stored_depth(path: Path) -> np.ndarray:
     """The (H, W) numbers in a depth file, in their own type and unit."""
     with reading(path):
-        if path.suffix.lower() == ".npy":
-            values = _array(path)
-        else:
-            values = _depth_image(path)
+        values = _array(path) if path.suffix.lower() == ".npy" else _depth_image(path)
     if values.ndim != 2:
         raise InputError(
             f"{path} is a picture of shape {values.shape}, not depth. "

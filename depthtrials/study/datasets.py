@@ -47,7 +47,7 @@ class DataSet:
             "min_depth": self.source.min_depth,
             "max_depth": self.source.max_depth,
             "crop": crop,
-            "rule": "{:g} to {:g} m; crop: {}".format(*self.source.depth_range, crop),
+            "rule": f"{self.source.min_depth:g} to {self.source.depth_range[1]:g} m; crop: {crop}",
             "capped_share": sum(r.capped for r in records) / sum(r.readings for r in records),
             "left_out": [record.name for record in records if not record.valid],
         }
