@@ -20,7 +20,7 @@ except ImportError:
     raise InputError("ONNX needs two more packages: pip install onnxscript onnxruntime") from None
 
 TOLERANCE = 0.005  # mean relative difference
-TRIED_SIZES = [(480, 640), (701, 333), (90, 120)]
+TRIED_SIZES = [(480, 640), (701, 467), (211, 277)]
 
 
 class Whole(nn.Module):
@@ -32,10 +32,12 @@ class Whole(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         pixels = image.permute(2, 0, 1)[None].float()
-        small = nn.functional.interpolate(
-            pixels, self.network.size, mode="bilinear", antialias=True
-        )
-        depth = self.network(small.round() / 255)
+        small = pixels
+        # As Pillow does it: across and then down, rounding to bytes after each.
+        for size in ((image.shape[0], self.network.size[1]), self.network.size):
+            small = nn.functional.interpolate(small, size, mode="bilinear", antialias=True)
+            small = (small + 0.501).floor()  # a half goes up, also when it falls just short
+        depth = self.network(small / 255)
         return nn.functional.interpolate(depth, pixels.shape[-2:], mode="bilinear")[0, 0]
 
 

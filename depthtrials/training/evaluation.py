@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 
 import pandas as pd
@@ -16,7 +17,7 @@ from depthtrials.data.source import Source
 from depthtrials.metrics.edges import EDGE_METRICS, LEAST_VALID
 from depthtrials.models import DepthNetwork
 from depthtrials.training.hardware import Hardware
-from depthtrials.training.inputs import Inputs
+from depthtrials.training.inputs import Features, Inputs
 
 BATCH = 16
 Predict = Callable[[Tensor], Tensor]  # frame numbers, to (B, 1, h, w)
@@ -94,7 +95,8 @@ class Truth:
 
     def predictor(self, network: DepthNetwork, inputs: Inputs) -> Predict:
         def predict(frames: Tensor) -> Tensor:
-            with self.hardware.autocast():
+            # A whole network in half precision is over 1% off the float32 model that users get.
+            with self.hardware.autocast() if isinstance(inputs, Features) else nullcontext():
                 return inputs.predict(network, inputs.fetch(frames))
 
         network.eval()
