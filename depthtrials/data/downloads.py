@@ -8,9 +8,9 @@ import urllib.error
 import urllib.request
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import tenacity
 from filelock import FileLock
@@ -149,24 +149,35 @@ def _verify(url: str, archive: Path, checksum: str) -> None:
 
 
 def _unpack(url: str, archive: Path, folder: Path, progress: Progress) -> None:
+    size = archive.stat().st_size
     try:
-        if zipfile.is_zipfile(archive):
-            with zipfile.ZipFile(archive) as packed:
-                members = packed.infolist()
-                if sum(member.file_size for member in members) > shutil.disk_usage(folder).free:
-                    raise UnfinishedError(f"The disk is too full to unpack {url}. Make room.")
-                for done, member in enumerate(members, start=1):
-                    if not (folder / member.filename).resolve().is_relative_to(folder.resolve()):
-                        raise zipfile.BadZipFile(f"{member.filename} would leave the folder")
-                    packed.extract(member, folder)
-                    progress("Unpacking", done, len(members))
-        else:
-            progress("Unpacking", 0, 1)
-            with tarfile.open(archive) as tar:
-                tar.extractall(folder, filter="data")
+        with archive.open("rb") as file:
+            for name, content in _members(file):
+                if not (path := folder / name).resolve().is_relative_to(folder.resolve()):
+                    raise tarfile.TarError(f"{name} would leave the folder")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with content, path.open("wb") as unpacked:
+                    shutil.copyfileobj(content, unpacked)
+                progress("Unpacking, in MB", file.tell() / MEGABYTE, size // MEGABYTE)
     except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error) as error:
         remove(archive)
         remove(folder)
         raise UnfinishedError(
             f"{url} is damaged or unsafe ({first_line(error)}), and was discarded."
         ) from None
+
+
+def _members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
+    """Plain files only. Not tarfile's own filter, which Debian 12's Python lacks."""
+    is_zip = file.read(2) == b"PK"
+    file.seek(0)
+    if is_zip:
+        with zipfile.ZipFile(file) as packed:
+            yield from ((e.filename, packed.open(e)) for e in packed.infolist() if not e.is_dir())
+        return
+    with tarfile.open(fileobj=file) as tar:
+        for member in tar:
+            if member.isfile() and (content := tar.extractfile(member)):
+                yield member.name, content
+            elif not member.isdir():
+                raise tarfile.TarError(f"{member.name} is a link or a device")
