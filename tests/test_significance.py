@@ -93,11 +93,12 @@ def test_the_advised_seeds_are_those_of_statsmodels_power_analysis(effect, losse
 def test_advice_names_the_source_of_doubt_that_seeds_cannot_remove():
     by_scene = np.repeat([0.3, -0.2, 0.2, -0.1, 0.1], 6)
     table = scores(np.arange(30) // 6, l2=noise(0), l1=noise(1) + by_scene)
-    assert only(table).advice.startswith("needs more test scenes, since 50 seeds")
+    why = "since 50 seeds alone would not do"
+    assert only(table).advice == f"needs more test scenes, {why}"
     luck = pd.DataFrame({"metric": "rms", "loss": ["l2", "l1"], "sd": 0.5})
-    assert only(table, search_luck=luck).advice.startswith("needs more trials, since 50 seeds")
+    assert only(table, search_luck=luck).advice == f"needs more trials, {why}"
     (row,) = analyse(table, Rules("l2", trials=20), search_luck=luck).comparisons.itertuples()
-    assert row.advice == "needs more trials (set trials = 40 under [search])"
+    assert row.advice == f"needs more trials, {why} (set trials = 40 under [search])"
 
 
 def test_the_expected_best_is_that_of_every_smaller_search():

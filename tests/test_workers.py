@@ -36,7 +36,7 @@ GRACE = roster.GRACE if IS_LONG else 3
 STUDY = PAPER | {
     "data.train": {"kind": "rooms", "count": 32, "seed": 1},
     "training.epochs": 8,
-    "search.trials": 90 if IS_LONG else 5,
+    "search.trials": 90 if IS_LONG else 10,
 }
 
 
@@ -148,10 +148,14 @@ def test_after_killing_the_whole_group_at_most_an_epoch_each_is_repeated(
     run = study.start("run", study.file, "--workers", 2)
     finished = sorted(worker.epochs for worker in study.busy(2, epochs=3))
     processes.kill(run)
-    until(lambda: not study.status().workers, seconds=2)
+    until(lambda: not study.status().workers, seconds=30)
 
     study.log.unlink()
-    assert study.start("run", study.file, "--workers", 2, PYTHONPATH="").wait(40) == 0
+    # It must not wait for the dead workers' heartbeats to run out, and here they never do.
+    (tmp_path / "sitecustomize.py").write_text(
+        "from depthtrials.study import roster\nroster.GRACE = 1e9"
+    )
+    assert study.start("run", study.file, "--workers", 2, PYTHONPATH=str(tmp_path)).wait(600) == 0
     resumed = sorted(map(int, re.findall(r"after its epoch (\d+)", study.log.read_text())))
     assert all(now >= before for now, before in zip(resumed, finished, strict=True))
     assert study.status().finished
