@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from depthtrials.common.errors import InputError, some_of
+from depthtrials.common.groups import folded
 
 PLACE = ["condition", "test_set"]
 LABELS = [*PLACE, "loss", "seed", "image", "group", "metric"]
@@ -52,8 +53,7 @@ def _labels(column: pd.Series) -> pd.Categorical:
     merged, names = pd.factorize(np.array(texts, dtype=object))
     spellings: dict[str, str] = {}
     for name in [] if column.name == "image" else names:
-        folded = unicodedata.normalize("NFKC", name).lower().rstrip(".")
-        if (other := spellings.setdefault(folded, name)) != name:
+        if (other := spellings.setdefault(folded(name), name)) != name:
             row = row_name(column.index[np.argmax(codes == texts.index(name))])
             raise InputError(
                 f'{row}: {column.name} "{name}" is "{other}" elsewhere. Use one spelling.'

@@ -20,6 +20,7 @@ from depthtrials.study.tables import (
     RUNNING,
     SCORING,
     SEARCH,
+    UNSETTLED,
     WAITING,
     Scores,
     Slot,
@@ -61,7 +62,7 @@ class Protocol:
     def advance_after(self, ended: Slot) -> None:
         """As `advance`, but without loading every slot after each trial of a long search."""
         search = *self.own, Slot.phase == SEARCH, Slot.seed == ended.seed
-        if self.storage.has_slot(self.session, *search, Slot.state.in_([WAITING, RUNNING, FAILED])):
+        if self.storage.has_slot(self.session, *search, Slot.state.in_(UNSETTLED)):
             kept = self.storage.slots(self.session, *search, Slot.model.is_not(None))
             for slot in ranked(kept, self.plan.metric)[self.plan.search.scored_trials :]:
                 self._forget(slot)

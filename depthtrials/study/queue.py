@@ -26,6 +26,7 @@ from depthtrials.study.tables import (
     RUNNING,
     SCORING,
     SEARCH,
+    UNSETTLED,
     WAITING,
     Scores,
     Slot,
@@ -138,7 +139,7 @@ class Queue:
                 return True
             self.spoilt, self.strikes = None, 0
             obsolete = self._accept(session, slot, outcome)
-            if not self.storage.has_slot(session, Slot.state.in_([WAITING, RUNNING, FAILED])):
+            if not self.storage.has_slot(session, Slot.state.in_(UNSETTLED)):
                 obsolete.append(self.storage.folder.attempts)  # whatever the dead left behind
         for path in [claim.attempt.folder, *obsolete]:
             remove(path)

@@ -22,6 +22,7 @@ from depthtrials.study.tables import (
     RUNNING,
     SCORING,
     SEARCH,
+    UNSETTLED,
     WAITING,
     Slot,
     Study,
@@ -115,7 +116,7 @@ def status_in(storage: Storage, session: Session) -> Status:
     arms = [_arm_status(plan, arm, own) for arm, own in by_arm.items()]
     counts = [count for arm in arms for count in (arm.trials, arm.seeds)]
     workers, work_left = _workers(storage, session), _work_left(arms, tallies)
-    unsettled = Slot.state.in_([WAITING, RUNNING, FAILED])
+    unsettled = Slot.state.in_(UNSETTLED)
     failed = storage.slots(session, unsettled, Slot.errors + Slot.deaths > 0)
     is_busy = any(tally.state in (WAITING, RUNNING) for tally in tallies)
     return Status(

@@ -16,6 +16,7 @@ SEARCH, FINAL, SCORING = "search", "final", "scoring"
 WAITING, RUNNING, FAILED = "waiting", "running", "failed"
 COMPLETE, DIVERGED, PRUNED = "complete", "diverged", "pruned"
 RESULTS = (COMPLETE, DIVERGED, PRUNED)  # a failure is an error, not a result
+UNSETTLED = (WAITING, RUNNING, FAILED)
 
 
 class PackedArrays(TypeDecorator):

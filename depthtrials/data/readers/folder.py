@@ -11,6 +11,7 @@ from PIL import ExifTags, ImageOps
 from pydantic import Field, field_validator
 
 from depthtrials.common.errors import InputError
+from depthtrials.common.groups import folded
 from depthtrials.common.images import as_colour, is_across, open_image
 from depthtrials.data import decoding, units
 from depthtrials.data.frame_lists import read_list
@@ -72,10 +73,9 @@ class Folder(FileSource):
                 )
             group = row.group or ("" if is_flat else name.rpartition("/")[0])
             # Two spellings would put one room on both sides of a split.
-            folded = unicodedata.normalize("NFKC", group).lower().rstrip(".")
-            if row.group and spellings.setdefault(folded, group) != group:
+            if row.group and (first := spellings.setdefault(folded(group), group)) != group:
                 raise InputError(
-                    f'{self.path}, line {row.line}: group "{group}" is "{spellings[folded]}" '
+                    f'{self.path}, line {row.line}: group "{group}" is "{first}" '
                     "elsewhere. Use one spelling."
                 )
             frames[name] = Frame(name, group, row.files, decode)
