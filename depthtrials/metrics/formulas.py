@@ -14,12 +14,18 @@ class Errors:
     """What the formulas share, each computed when first needed. Tensors are (B, pixels)."""
 
     def __init__(self, prediction: Tensor, target: Tensor) -> None:
-        self.prediction, self.target = prediction, target
         self.valid = target > 0
         self.count = self.valid.sum(1, dtype=torch.int32)
+        # A hole becomes a perfect match, which adds nothing to any sum of errors.
+        self.prediction, self.target = (maps.where(self.valid, 1.0) for maps in (prediction, target))
 
-    def mean(self, values: Tensor) -> Tensor:
-        return values.float().where(self.valid, 0.0).sum(1) / self.count
+    def mean(self, errors: Tensor) -> Tensor:
+        return errors.sum(1) / self.count
+
+    def share_within(self, factor: float) -> Tensor:
+        # In place the answers stay floats, which torch adds up several times as fast.
+        misses = self.ratio.nan_to_num(math.inf).ge_(factor).sum(1)
+        return (self.count - misses) / self.count
 
     @cached_property
     def residual(self) -> Tensor:
@@ -43,11 +49,11 @@ FORMULAS: dict[str, Callable[[Errors], Tensor]] = {
     "rel": lambda e: e.mean(e.residual.abs() / e.target),
     "log10": lambda e: e.mean(e.log_ratio.abs()) / math.log(10),
     "rms": lambda e: e.mean(e.residual.square()).sqrt(),
-    "delta1": lambda e: e.mean(e.ratio < 1.25),
-    "delta2": lambda e: e.mean(e.ratio < 1.25**2),
-    "delta3": lambda e: e.mean(e.ratio < 1.25**3),
+    "delta1": lambda e: e.share_within(1.25),
+    "delta2": lambda e: e.share_within(1.25**2),
+    "delta3": lambda e: e.share_within(1.25**3),
     "sq_rel": lambda e: e.mean(e.residual.square() / e.target),
     "rms_log": lambda e: e.mean(e.log_ratio.square()).sqrt(),
     "scale": lambda e: e.scale,
-    "shape": lambda e: e.mean((e.log_ratio - e.scale[:, None]).square()).sqrt(),
+    "shape": lambda e: e.mean((e.log_ratio - e.scale[:, None]).where(e.valid, 0.0).square()).sqrt(),
 }

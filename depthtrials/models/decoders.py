@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from depthtrials.common.images import Size
+from depthtrials.models.layers import channel_means
 from depthtrials.models.resizing import convolved_after_resizing, resized
 
 NEAREST = 0.001  # metres; softplus alone can round to 0, where a logarithm fails
@@ -39,9 +40,12 @@ class Metres(nn.Module):
         with torch.no_grad():
             self.convolution.weight *= min(1.0, start)  # close-range depth needs smaller steps
 
-    def forward(self, maps: Tensor) -> Tensor:
+    def forward(self, maps: Tensor, size: Size | None = None) -> Tensor:
+        """With a `size`, the maps are first resized to it."""
+        weight, bias = self.convolution.parameters()
         with torch.autocast(maps.device.type, enabled=False):
-            values = nn.functional.pixel_shuffle(self.convolution(maps.float()), self.upscale)
+            values = convolved_after_resizing(maps.float(), weight, size or maps.shape[-2:])
+            values = nn.functional.pixel_shuffle(values + bias.view(-1, 1, 1), self.upscale)
             return nn.functional.softplus(values) + NEAREST
 
 
@@ -61,7 +65,7 @@ class UNet(Decoder):
         self, shapes: Sequence[torch.Size], size: Size, widths: Sequence[int], start: float
     ) -> None:
         super().__init__(shapes, size, widths, start)
-        self.sizes = [(-(-size[0] // step), -(-size[1] // step)) for step in (16, 8, 4, 2, 1)]
+        self.sizes = [(-(-size[0] // step), -(-size[1] // step)) for step in (16, 8, 4, 2)]
         self.output_size = size
         channels, *skips = [shape[0] for shape in reversed(shapes)]
         self.stages = nn.ModuleList()
@@ -72,11 +76,17 @@ class UNet(Decoder):
 
     def forward(self, maps: list[Tensor]) -> Tensor:
         *skips, current = maps
-        for stage, size in zip(self.stages, self.sizes, strict=True):
-            current = resized(stage(current), size)
+        first, *others = self.stages
+        current = first(current)
+        for (convolution, norm, relu), size in zip(others, self.sizes, strict=True):
+            # Each part of a concatenation is convolved by itself, so that none is enlarged.
+            shares = [current.shape[1], convolution.in_channels - current.shape[1]]
+            own, skipped = convolution.weight.split(shares, dim=1)
+            current = convolved_after_resizing(current, own, size)
             if skips:
-                current = torch.cat([current, resized(skips.pop(), size)], dim=1)
-        return self.metres(current)
+                current = current + convolved_after_resizing(skips.pop(), skipped, size)
+            current = relu(norm(current))
+        return self.metres(current, self.output_size)
 
 
 class Head(Decoder):
@@ -99,6 +109,30 @@ class Head(Decoder):
     def forward(self, maps: list[Tensor]) -> Tensor:
         rows, columns = self.output_size
         return self.metres(self.fine(resized(self.coarse(maps[0]), (rows // 2, columns // 2))))
+
+
+class Lean(Decoder):
+    """As `Head`, in a third of the time: it never enlarges its maps, and sees their mean."""
+
+    maps = 2
+    joined = True
+    default_widths = (64, 64, 64)  # of each pixel, of its neighbourhood, and of the whole picture
+
+    def __init__(
+        self, shapes: Sequence[torch.Size], size: Size, widths: Sequence[int], start: float
+    ) -> None:
+        super().__init__(shapes, size, widths, start)
+        (channels, rows, columns), (pixel, near, whole) = shapes[0], widths
+        self.output_size = (4 * rows, 4 * columns)
+        self.pixel, self.near = block(channels, pixel, 1), block(pixel, near)
+        self.whole = nn.Sequential(nn.Linear(pixel, whole), nn.ReLU(), nn.Linear(whole, near))
+        self.metres = Metres(near, start, upscale=4)
+
+    def forward(self, maps: list[Tensor]) -> Tensor:
+        pixels = self.pixel(maps[0])
+        whole = self.whole(channel_means(pixels).flatten(1))[..., None, None]
+        convolution, norm, relu = self.near
+        return self.metres(relu(norm(convolution(pixels) + whole)))
 
 
 class UpProjection(nn.Module):
@@ -148,4 +182,4 @@ class Fusion(Decoder):
         return self.metres(self.refine(torch.cat(both, dim=1)))
 
 
-DECODERS: dict[str, type[Decoder]] = {"unet": UNet, "head": Head, "fusion": Fusion}
+DECODERS: dict[str, type[Decoder]] = {"unet": UNet, "lean": Lean, "head": Head, "fusion": Fusion}

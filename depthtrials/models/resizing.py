@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from depthtrials.common.images import Size
 
+LANES = 16  # a convolution to fewer channels takes as long as one to this many
+
 
 def resized(maps: Tensor, size: Size | torch.Size) -> Tensor:
     if maps.shape[-2:] == size:
@@ -18,30 +20,39 @@ def resized(maps: Tensor, size: Size | torch.Size) -> Tensor:
 
 
 def by_matrices(maps: Tensor, size: Size | torch.Size) -> Tensor:
-    rows, columns = maps.shape[-2:]
-    wide = _spreading(columns, size[1], 1, maps.device) @ maps.permute(0, 2, 3, 1)
-    return _heightened(wide.flatten(2), rows, size, 1)
+    return _spread(maps.permute(0, 2, 3, 1), size, 1)
 
 
-def convolved_after_resizing(maps: Tensor, weight: Tensor, size: Size) -> Tensor:
+def convolved_after_resizing(maps: Tensor, weight: Tensor, size: Size | torch.Size) -> Tensor:
     """conv2d(resized(maps, size), weight), padded to `size`.
 
     Both steps are linear, so the channels can be mixed first, while the maps are still small.
     """
-    outputs, inputs, kernel, _ = weight.shape
-    batch, _, rows, columns = maps.shape
-    taps = weight.permute(2, 1, 3, 0).reshape(kernel, inputs, kernel * outputs)
-    pixels = maps.permute(0, 2, 3, 1).reshape(-1, inputs)
-    # (kernel row, B, row, column × kernel column, output)
-    mixed = (pixels @ taps).view(kernel, batch, rows, columns * kernel, outputs)
-    wide = _spreading(columns, size[1], kernel, maps.device) @ mixed
-    stacked = wide.permute(1, 2, 0, 3, 4).reshape(batch, rows * kernel, -1)
-    return _heightened(stacked, rows, size, kernel)
+    kernel = weight.shape[-1]
+    if not _mixing_first_pays(maps.shape, weight.shape, size):
+        return nn.functional.conv2d(resized(maps, size), weight, padding=kernel // 2)
+    taps = weight.permute(3, 2, 0, 1).to(maps.dtype, memory_format=torch.contiguous_format)
+    mixed = nn.functional.linear(maps.permute(0, 2, 3, 1), taps.flatten(0, 2))
+    return _spread(mixed, size, kernel)
 
 
-def _heightened(wide: Tensor, rows: int, size: Size | torch.Size, kernel: int) -> Tensor:
-    tall = _spreading(rows, size[0], kernel, wide.device) @ wide
-    return tall.reshape(len(wide), *size, -1).permute(0, 3, 1, 2)
+def _mixing_first_pays(maps: torch.Size, weight: torch.Size, size: Size | torch.Size) -> bool:
+    """By the multiplications of each form. The batch's size has no say."""
+    (rows, columns), (outputs, inputs, kernel, _) = maps[-2:], weight
+    direct = size[0] * size[1] * kernel**2 * inputs * max(outputs, LANES)
+    mixing = rows * columns * kernel**2 * inputs
+    spreading = rows * kernel * size[1] * (columns * kernel + size[0])
+    return outputs * (mixing + spreading) < direct
+
+
+def _spread(mixed: Tensor, size: Size | torch.Size, kernel: int) -> Tensor:
+    """(B, h, w, kernel column × kernel row × C), enlarged and summed to (B, C, *size)."""
+    batch, rows, columns, _ = mixed.shape
+    by_column = mixed.reshape(batch * rows, columns * kernel, -1).transpose(0, 1).flatten(1)
+    wide = _spreading(columns, size[1], kernel, mixed.device) @ by_column
+    by_row = wide.view(size[1], batch, rows * kernel, -1).permute(1, 2, 0, 3).flatten(2)
+    tall = _spreading(rows, size[0], kernel, mixed.device).expand(batch, -1, -1).bmm(by_row)
+    return tall.view(batch, *size, -1).permute(0, 3, 1, 2)
 
 
 @cache

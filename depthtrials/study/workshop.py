@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,12 @@ from depthtrials.study.tables import COMPLETE, DIVERGED, FINAL, SCORING, Scores,
 from depthtrials.training.bench import Bench
 from depthtrials.training.checkpoints import Checkpoint
 from depthtrials.training.details import details, picture, preview
-from depthtrials.training.evaluation import Predict, Truth
+from depthtrials.training.evaluation import Truth
 from depthtrials.training.hardware import Hardware
 from depthtrials.training.inputs import Features, Inputs
 from depthtrials.training.loop import Task, train
 from depthtrials.training.settings import Run
+from depthtrials.training.validation import Validation
 
 log = logging.getLogger(__name__)
 
@@ -126,6 +128,13 @@ class Workshop:
             progress = dataset.progress(self.progress)
             self.inputs[key] = self.bench.inputs(dataset.frames, self.augmentation(key), progress)
 
+    @cached_property
+    def task(self) -> Task:
+        """Once the cache is prepared."""
+        metric, size = self.settings.metric, self.bench.label_size
+        validate = Validation(self.truths[VALIDATION], self.inputs[VALIDATION], metric, size)
+        return Task(self.datasets[TRAIN].frames, self.inputs[TRAIN], metric, validate)
+
     def perform(self, claim: Claim, on_epoch: Callable[[Sequence[float]], None]) -> Outcome:
         if claim.slot.phase == SCORING:
             return self._score(claim.unscored)
@@ -133,15 +142,7 @@ class Workshop:
 
     def _train(self, claim: Claim, on_epoch: Callable[[Sequence[float]], None]) -> Outcome:
         slot, attempt = claim.slot, claim.attempt
-        metric, truth = self.settings.metric, self.truths[VALIDATION]
-
-        def predictor(network: models.DepthNetwork) -> Predict:
-            return truth.predictor(network, self.inputs[VALIDATION])
-
-        def validate(network: models.DepthNetwork) -> float:
-            return float(truth.score(predictor(network), [metric])[metric].mean())
-
-        task = Task(self.datasets[TRAIN].frames, self.inputs[TRAIN], metric, validate)
+        task, truth = self.task, self.truths[VALIDATION]
         condition = self.settings.conditions[slot.condition]
         run = Run(self.settings.kinds[slot.loss], slot.parameters, condition, slot.seed)
         trained = train(self.bench, task, run, on_epoch, Checkpoint(attempt.checkpoint))
@@ -164,9 +165,10 @@ class Workshop:
         }
         is_final = slot.phase == FINAL
         with atomically(attempt.model) as path:
-            models.save(trained.network, path, about | best | {"metric": metric}, is_final)
+            models.save(trained.network, path, about | best | {"metric": task.metric}, is_final)
         if is_final:
-            picture(truth, predictor(trained.network)).save(attempt.picture)
+            predict = truth.predictor(trained.network, self.inputs[VALIDATION])
+            picture(truth, predict).save(attempt.picture)
         return Outcome(
             COMPLETE, fields | best, attempt.model, attempt.picture if is_final else None
         )

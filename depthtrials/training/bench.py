@@ -61,6 +61,7 @@ class Bench:
     def features_path(self, cached: Cached, kinds: Collection[Augmentation]) -> Path:
         source = (
             VERSION,
+            self.encoder.shapes,
             cached.fingerprint(),
             self.model.model_dump(include={"encoder"}),
             self.weights,

@@ -39,25 +39,32 @@ class Truth:
         area = sum((y.stop - y.start) * (x.stop - x.start) for y, x in windows)
         return sum(record.valid for record in records) >= LEAST_VALID * area
 
-    def pairs(self, predict: Predict) -> Iterator[tuple[Tensor, Tensor]]:
-        """Prediction and truth for all frames in order, in batches of one shape."""
-        records, offsets, device = self.cached.records, self.cached.offsets, self.hardware.device
-        # A GPU wants few large operations; on a CPU, one map at a time stays in the cache.
-        together = BATCH if self.hardware.is_cuda else 1
+    def batches(self, predict: Predict) -> Iterator[tuple[range, Tensor]]:
+        """All frames in order, with their predictions."""
         finite = []
-        for first in range(0, len(records), BATCH):
-            frames = range(first, min(first + BATCH, len(records)))
-            predictions = predict(torch.arange(frames.start, frames.stop, device=device))
+        for first in range(0, len(self.cached), BATCH):
+            frames = range(first, min(first + BATCH, len(self.cached)))
+            predictions = predict(torch.arange(first, frames.stop, device=self.hardware.device))
             finite.append(predictions.isfinite().all())
-            for (_, shape), alike in itertools.groupby(
-                frames, lambda frame: (frame // together, tuple(records[frame].shape))
-            ):
-                numbers = list(alike)
-                start, stop = numbers[0], numbers[-1] + 1
-                truth = self.depths[offsets[start] : offsets[stop]].to(device).view(-1, 1, *shape)
-                yield predictions[start - first : stop - first], truth
+            yield frames, predictions
         if not torch.stack(finite).all():
             raise DivergenceError("a prediction is not finite")
+
+    def pairs(self, predict: Predict) -> Iterator[tuple[Tensor, Tensor]]:
+        """Prediction and truth for all frames in order, in batches of one shape."""
+        # A GPU wants few large operations; on a CPU, one map at a time stays in the cache.
+        together, records = BATCH if self.hardware.is_cuda else 1, self.cached.records
+        for frames, predictions in self.batches(predict):
+            for _, alike in itertools.groupby(frames, lambda n: (n // together, records[n].shape)):
+                start, *others = alike
+                first, count = start - frames.start, 1 + len(others)
+                yield predictions[first : first + count], self.maps(start, count)
+
+    def maps(self, first: int, count: int = 1) -> Tensor:
+        """(count, 1, H, W) on the device, of frames that have one shape."""
+        offsets, shape = self.cached.offsets, self.cached.records[first].shape
+        depths = self.depths[offsets[first] : offsets[first + count]]
+        return depths.to(self.hardware.device).view(count, 1, *shape)
 
     def score(self, predict: Predict, names: Sequence[str] = metrics.NAMES) -> pd.DataFrame:
         """A row per image. Sparse truth leaves the metrics of edges blank."""

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.utils import deterministic
 
 from depthtrials.common.errors import InputError, UnfinishedError, first_line
+from depthtrials.training.memory import reusing_memory
 from depthtrials.training.settings import Precision
 
 
@@ -69,7 +70,8 @@ class Hardware:
     def in_use(self) -> Iterator[None]:
         """On a GPU: repeatable kernels, and a stream on which graphs can be captured."""
         if not self.is_cuda:
-            yield
+            with reusing_memory():
+                yield
             return
         torch.cuda.synchronize(self.device)
         with torch.cuda.device(self.device), torch.cuda.stream(_stream(self.device)), _repeatable():

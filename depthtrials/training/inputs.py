@@ -52,31 +52,23 @@ class Features:
     ) -> None:
         self.kinds, self.dtype = kinds, hardware.dtype
         self.views = 2 if "flip" in kinds else 1
-        channels, rows, columns = encoder.shapes[0]
-        shape = (len(cached) * self.views, rows, columns, channels)
-        if not path.exists() and 2 * math.prod(shape) > shutil.disk_usage(path.parent).free:
-            raise InputError(
-                f"The features need {2 * math.prod(shape) / 1e9:.1f} GB, more than is free in "
-                f"{path.parent}. Make room, name another --out, or lower train_size."
-            )
+        channels, *self.size = encoder.shapes[0]
+        shape = (len(cached) * self.views, math.prod(self.size) + 2, channels)
         build_once(path, lambda file: self._compute(file, cached, encoder, hardware, progress))
-        # NumPy has no bfloat16, so the bits travel as int16.
-        stored = np.memmap(path, np.int16, "c", shape=shape)
-        self.features = hardware.hold(stored).view(torch.bfloat16)
+        self.features = hardware.hold(np.memmap(path, np.int8, "c", shape=shape))
 
     @torch.no_grad()
     def _compute(
         self, path: Path, cached: Cached, encoder: Encoder, hardware: Hardware, progress: Progress
     ) -> None:
-        with path.open("wb") as file, hardware.autocast():
+        with path.open("wb") as file, hardware.in_use(), hardware.autocast():
             for first in range(0, len(cached), BATCH):
                 count = min(BATCH, len(cached) - first)
                 # Always a whole batch: its size picks the kernels, and so the last bits.
                 frames = cached.images[first + np.arange(BATCH) % count]
                 images = from_bytes(torch.from_numpy(frames).to(hardware.device))
-                views = [encoder(view)[0] for view in (images, images.flip(-1))[: self.views]]
-                features = torch.stack(views, dim=1)[:count].permute(0, 1, 3, 4, 2).bfloat16()
-                file.write(features.contiguous().view(torch.int16).cpu().numpy().data)
+                views = [packed(encoder(v)[0]) for v in (images, images.flip(-1))[: self.views]]
+                file.write(torch.stack(views, dim=1)[:count].cpu().numpy().data)
                 progress("Encoding", first + count, len(cached))
 
     def fetch(self, frames: Tensor, dice: Tensor | None = None) -> Tensor:
@@ -84,7 +76,22 @@ class Features:
         return take(self.features, frames * self.views + mirrored)
 
     def predict(self, network: DepthNetwork, batch: Tensor, dice: Tensor | None = None) -> Tensor:
-        return network.decoder([batch.permute(0, 3, 1, 2).to(self.dtype)])
+        maps = unpacked(batch, self.dtype).unflatten(1, self.size)
+        return network.decoder([maps.permute(0, 3, 1, 2)])
+
+
+def packed(maps: Tensor) -> Tensor:
+    """(B, C, H, W) to (B, H × W + 2, C) bytes. The last two rows hold each channel's step."""
+    values = maps.permute(0, 2, 3, 1).flatten(1, 2).float()
+    steps = (values.abs().amax(1, keepdim=True) / 127).clamp(min=1e-30).bfloat16()
+    counts = (values / steps).round().clamp(-127, 127).to(torch.int8)
+    return torch.cat([counts, steps.view(torch.int8).view(len(maps), 2, -1)], dim=1)
+
+
+def unpacked(rows: Tensor, dtype: torch.dtype) -> Tensor:
+    """To (B, H × W, C)."""
+    steps = rows[:, -2:].reshape(len(rows), 1, -1).contiguous().view(torch.bfloat16)
+    return rows[:, :-2].to(dtype).mul_(steps.to(dtype))
 
 
 Inputs = Images | Features

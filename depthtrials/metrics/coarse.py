@@ -1,0 +1,49 @@
+"""The RMS of a small prediction against large truth, without enlarging the prediction.
+
+Enlarging is linear, so an image's squared error is a quadratic form in the prediction's pixels, and
+only neighbours meet in it. Its coefficients depend on the truth alone.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from depthtrials.common.images import Size
+
+
+class CoarseRms:
+    def __init__(self, truths: Iterable[Tensor], size: Size) -> None:
+        """Each truth is (H, W) with 0 in its holes, and `size` is that of the predictions."""
+        # Float64, since the error is a small difference of large sums.
+        forms = [_coefficients(truth.double(), size) for truth in truths]
+        self.coefficients = [torch.stack(each) for each in zip(*forms, strict=True)]
+
+    def __call__(self, predictions: Tensor, frames: slice) -> Tensor:
+        """(B, h, w), which needs no clamping, to (B,)."""
+        own, right, below, across, linear, constant = (each[frames] for each in self.coefficients)
+        p = predictions.double()
+        diagonals = p[:, :-1, :-1] * p[:, 1:, 1:] + p[:, :-1, 1:] * p[:, 1:, :-1]
+        terms = [
+            p * (own * p + linear),
+            right * p[:, :, :-1] * p[:, :, 1:],
+            below * p[:, :-1] * p[:, 1:],
+            across * diagonals,
+        ]
+        return sum((term.sum((1, 2)) for term in terms), constant).clamp(min=0).sqrt()
+
+
+def _coefficients(truth: Tensor, size: Size) -> list[Tensor]:
+    valid = (truth > 0).double()
+    weights = valid / valid.sum()
+    down, along = (
+        nn.functional.interpolate(torch.eye(small).to(truth)[None], large, mode="linear")[0]
+        for small, large in zip(size, truth.shape, strict=True)
+    )
+    products = [
+        rows @ weights @ columns.T
+        for rows in (down**2, down[:-1] * down[1:])
+        for columns in (along**2, along[:-1] * along[1:])
+    ]
+    linear = -2 * down @ (weights * truth) @ along.T
+    return [products[0], *(2 * each for each in products[1:]), linear, (weights * truth**2).sum()]
