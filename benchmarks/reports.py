@@ -1,19 +1,11 @@
-"""Time, memory and page size of the `compare` command, from its start to the written report.
+"""Time, memory and page size of the `compare` command, from its start to the written report."""
 
-    python -m benchmarks.reports
-
-The ratio is to a process that only imports pandas and reads the same file.
-"""
-
-import os
-import sys
-import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from benchmarks import parts
 from depthtrials.common.directions import DIRECTIONS, EXTRA
 
 SIZES = [(12, 3, 325), (12, 3, 27_778), (100, 10, 1000)]  # losses, seeds, images
@@ -28,33 +20,14 @@ def write_scores(path: Path, losses: int, seeds: int, images: int) -> None:
     table.to_csv(path, index=False)
 
 
-def measure(*arguments: str) -> tuple[float, float]:
-    """Seconds and peak gigabytes of a Python process."""
-    silence = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-    started = time.perf_counter()
-    pid = os.posix_spawn(
-        sys.executable, [sys.executable, *arguments], os.environ, file_actions=silence
-    )
-    _, status, usage = os.wait4(pid, 0)
-    if status:
-        sys.exit(f"{arguments} failed")
-    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
-
-
-def main() -> None:
+def compare(folder: Path) -> None:
+    """On large files. The ratios are to a process that only reads the same file with pandas."""
     for size in SIZES:
-        with tempfile.TemporaryDirectory() as folder:
-            write_scores(file := Path(folder, "in.csv"), *size)
-            plain, _ = measure("-c", f"import pandas; pandas.read_csv({str(file)!r})")
-            command = ["compare", str(file), "--baseline", "loss_0", "--out", folder]
-            seconds, memory = measure("-m", "depthtrials", *command)
-            page = Path(folder, "index.html").stat().st_size / 1e6
+        write_scores(file := folder / "in.csv", *size)
+        plain, _ = parts.process("-c", f"import pandas; pandas.read_csv({str(file)!r})")
+        seconds, memory = parts.command("compare", file, "--baseline", "loss_0", "--out", folder)
+        page = (folder / "index.html").stat().st_size / 1e6
         print(
             "{} losses × {} seeds × {} images:".format(*size),
-            f"{seconds:.1f} s ({seconds / plain:.1f} × reading),",
-            f"{memory:.2f} GB, page {page:.1f} MB",
+            f"{seconds:.1f} s ({seconds / plain:.1f}), {memory:.2f} GB, page {page:.1f} MB",
         )
-
-
-if __name__ == "__main__":
-    main()

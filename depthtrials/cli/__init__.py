@@ -10,6 +10,7 @@ import typer
 
 import depthtrials
 from depthtrials.cli import models, preparing, workers
+from depthtrials.cli.importing import lasting_imports
 from depthtrials.cli.options import Device, OutFolder, StorageUrl, StudyFile, StudyFolder
 from depthtrials.common.errors import InputError, UnfinishedError, cause_of
 from depthtrials.common.signals import interrupt_on_signals
@@ -51,7 +52,9 @@ def run(
     device: Device = None,
 ) -> None:
     """Search, retrain, test and report. The same command resumes."""
-    from depthtrials.cli import display
+    with lasting_imports():
+        import depthtrials.study.launch
+        from depthtrials.cli import display
 
     with display.progress() as progress:
         results = depthtrials.run(

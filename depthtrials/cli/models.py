@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from depthtrials.cli.importing import lasting_imports
 from depthtrials.cli.options import Device
 from depthtrials.common.errors import InputError
 
@@ -48,10 +49,11 @@ def evaluate(
         raise InputError(f"--out should be a file that ends in .csv, not {out}.")
     if out.exists() and not out.read_bytes().startswith(b"condition,test_set,loss,"):
         raise InputError(f"{out} holds something other than scores. Name another --out.")
-    from depthtrials.cli import display
-    from depthtrials.reports.results import write_table
-    from depthtrials.study import datasets
-    from depthtrials.study.evaluate import Options, evaluate
+    with lasting_imports():
+        from depthtrials.cli import display
+        from depthtrials.reports.results import write_table
+        from depthtrials.study import datasets
+        from depthtrials.study.evaluate import Options, evaluate
 
     table = {"kind": kind, "path": path, "unit": unit} | dict(map(_setting, key or []))
     sets = datasets.test_sets_of(study) if study else datasets.test_set(_given(table))
@@ -75,10 +77,11 @@ def predict(
     device: Device = None,
 ) -> None:
     """Write each image's depth, at its own size."""
-    from depthtrials import models
-    from depthtrials.cli import display
-    from depthtrials.models.prediction import predict_files
-    from depthtrials.training.hardware import Hardware
+    with lasting_imports():
+        from depthtrials import models
+        from depthtrials.cli import display
+        from depthtrials.models.prediction import predict_files
+        from depthtrials.training.hardware import Hardware
 
     loaded = models.load(model, network).placed(Hardware.choose(device).device)
     with display.progress() as progress:
@@ -95,8 +98,9 @@ def export(
     """Write an ONNX file with the preprocessing inside, checked against the torch model."""
     if file.suffix.lower() != ".onnx":
         raise InputError(f"{file} should end in .onnx.")
-    from depthtrials import models
-    from depthtrials.models.export import export
+    with lasting_imports():
+        from depthtrials import models
+        from depthtrials.models.export import export
 
     difference = export(models.load(model, network), file)
     print(f"Wrote {file}, which is within {difference:.3%} of the torch model.")

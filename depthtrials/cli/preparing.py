@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from depthtrials.cli.importing import lasting_imports
 from depthtrials.cli.options import Device, OutFolder, StudyFile
 
 
@@ -44,8 +45,9 @@ def init(
 
 def check(study: StudyFile, out: OutFolder = None, device: Device = None) -> None:
     """Audit the data, and estimate runs, time, memory and disk. Trains no model."""
-    from depthtrials.cli import display
-    from depthtrials.study.check import check
+    with lasting_imports():
+        from depthtrials.cli import display
+        from depthtrials.study.check import check
 
     with display.progress() as progress:
         checked = check(study, out, device, progress)

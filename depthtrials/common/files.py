@@ -11,6 +11,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from depthtrials.common.errors import InputError
+
 
 @contextmanager
 def atomically(path: Path, tag: str = "") -> Iterator[Path]:
@@ -35,6 +37,14 @@ def build_once(path: Path, build: Callable[[Path], object]) -> None:
             if not path.exists():
                 with atomically(path, tag=path.name) as scratch:  # clears a killed builder's
                     build(scratch)
+
+
+def require_room(folder: Path, size: int, what: str) -> None:
+    if size > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"{what} need {size / 1e9:,.1f} GB, but {folder} has {free / 1e9:,.1f} GB free. "
+            "Make room, name another --out, or lower train_size."
+        )
 
 
 def remove(path: Path) -> None:

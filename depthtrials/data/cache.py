@@ -13,7 +13,7 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from depthtrials.common.errors import InputError, refuse
-from depthtrials.common.files import build_once, digest
+from depthtrials.common.files import build_once, digest, require_room
 from depthtrials.common.images import Size, resize_image
 from depthtrials.common.progress import Progress, silent
 from depthtrials.data.decoding import reading
@@ -185,6 +185,10 @@ def _build(
                 problems.append(result)
                 continue
             record, image, depth = result
+            if not records:
+                require_room(
+                    folder.parent, len(frames) * (image.nbytes + depth.nbytes), "The frames"
+                )
             records.append(asdict(record))
             images.write(image.tobytes())
             depths.write(depth.tobytes())

@@ -9,19 +9,17 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from depthtrials.common.images import Size
-
 
 class CoarseRms:
-    def __init__(self, truths: Iterable[Tensor], size: Size) -> None:
+    def __init__(self, truths: Iterable[Tensor], size: torch.Size) -> None:
         """Each truth is (H, W) with 0 in its holes, and `size` is that of the predictions."""
         # Float64, since the error is a small difference of large sums.
         forms = [_coefficients(truth.double(), size) for truth in truths]
         self.coefficients = [torch.stack(each) for each in zip(*forms, strict=True)]
 
-    def __call__(self, predictions: Tensor, frames: slice) -> Tensor:
-        """(B, h, w), which needs no clamping, to (B,)."""
-        own, right, below, across, linear, constant = (each[frames] for each in self.coefficients)
+    def __call__(self, predictions: Tensor) -> Tensor:
+        """(B, h, w) to (B,)."""
+        own, right, below, across, linear, constant = self.coefficients
         p = predictions.double()
         diagonals = p[:, :-1, :-1] * p[:, 1:, 1:] + p[:, :-1, 1:] * p[:, 1:, :-1]
         terms = [
@@ -33,7 +31,7 @@ class CoarseRms:
         return sum((term.sum((1, 2)) for term in terms), constant).clamp(min=0).sqrt()
 
 
-def _coefficients(truth: Tensor, size: Size) -> list[Tensor]:
+def _coefficients(truth: Tensor, size: torch.Size) -> list[Tensor]:
     valid = (truth > 0).double()
     weights = valid / valid.sum()
     down, along = (

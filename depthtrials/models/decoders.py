@@ -112,27 +112,29 @@ class Head(Decoder):
 
 
 class Lean(Decoder):
-    """As `Head`, in a third of the time: it never enlarges its maps, and sees their mean."""
+    """As `Head`, in under half the time: it enlarges only its last maps, and sees their mean."""
 
     maps = 2
     joined = True
-    default_widths = (64, 64, 64)  # of each pixel, of its neighbourhood, and of the whole picture
+    default_widths = (64, 64, 16)
 
     def __init__(
         self, shapes: Sequence[torch.Size], size: Size, widths: Sequence[int], start: float
     ) -> None:
         super().__init__(shapes, size, widths, start)
-        (channels, rows, columns), (pixel, near, whole) = shapes[0], widths
+        channels, rows, columns = shapes[0]
         self.output_size = (4 * rows, 4 * columns)
-        self.pixel, self.near = block(channels, pixel, 1), block(pixel, near)
-        self.whole = nn.Sequential(nn.Linear(pixel, whole), nn.ReLU(), nn.Linear(whole, near))
-        self.metres = Metres(near, start, upscale=4)
+        self.first, self.second = block(channels, widths[0], 1), block(widths[0], widths[1])
+        self.scene = nn.Linear(widths[0], widths[1])  # how far a thing is depends on the whole room
+        self.third = block(widths[1], widths[2])
+        self.metres = Metres(widths[2], start, upscale=2)
 
     def forward(self, maps: list[Tensor]) -> Tensor:
-        pixels = self.pixel(maps[0])
-        whole = self.whole(channel_means(pixels).flatten(1))[..., None, None]
-        convolution, norm, relu = self.near
-        return self.metres(relu(norm(convolution(pixels) + whole)))
+        pixels, (rows, columns) = self.first(maps[0]), self.output_size
+        scene = self.scene(channel_means(pixels).flatten(1))[..., None, None]
+        convolution, norm, relu = self.second
+        mixed = relu(norm(convolution(pixels) + scene))
+        return self.metres(self.third(mixed), (rows // 2, columns // 2))
 
 
 class UpProjection(nn.Module):

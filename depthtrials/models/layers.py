@@ -59,4 +59,8 @@ class _WithInputGradient(torch.autograd.Function):
         spaced.zero_()[..., ::2, ::2] = gradient
         turned = context.weight.flip(2, 3).to(gradient.dtype)
         padding = [side // 2 for side in turned.shape[2:]]
-        return gradient, nn.functional.conv2d(spaced, turned, None, 1, padding, 1, len(turned)), None
+        return (
+            gradient,
+            nn.functional.conv2d(spaced, turned, None, 1, padding, 1, len(turned)),
+            None,
+        )

@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from depthtrials.common.errors import InputError
 from depthtrials.common.progress import Progress
-from depthtrials.study import crew, resume
+from depthtrials.study import crew, recipe, resume
 from depthtrials.study.contact_sheet import write_contact_sheet
 from depthtrials.study.description import description
 from depthtrials.study.folder import Folder, output_folder
@@ -41,7 +41,7 @@ def launch(
         FileLock(out / "cache" / "registering.lock") as registering,
         Storage(Folder.open(out, url, new=True)) as storage,
     ):
-        workshop = _register(settings, storage, device, progress)
+        workshop = _register(file, settings, storage, device, progress)
         study, status = storage.study(), read_status(storage)
         if not status.workers:
             workshop.clear_cache()
@@ -62,14 +62,18 @@ def launch(
 
 
 def _register(
-    settings: Settings, storage: Storage, device: str | None, progress: Progress
+    file: Path, settings: Settings, storage: Storage, device: str | None, progress: Progress
 ) -> Workshop:
     folder, study, changes = storage.folder, storage.find_study(), []
+    defaults = recipe.defaults(settings.recipe)
     if study is None:
         folder.require_unused()
     elif not has_results(storage):
         changes = resume.changed_settings(settings, study)
     else:
+        first = resume.first_defaults(study)
+        if settings.recipe == study.settings["recipe"] and first != defaults:
+            settings = read_settings(file, defaults := first)
         settings = resume.with_plain_condition(settings, study)
         if changes := resume.changed_settings(settings, study):
             raise resume.refusal(changes, folder.path)  # at once, before any frame is read
@@ -80,7 +84,7 @@ def _register(
     columns = {
         "settings": settings.model_dump(mode="json"),
         "fingerprints": fingerprints,
-        "description": description(settings, workshop.datasets),
+        "description": description(settings, workshop.datasets) | {"defaults": defaults},
         "floors": workshop.floors(study.floors if study and not changes else {}),
     }
     if not register(storage, settings.plan, workshop.test_sets(), columns, anew=bool(changes)):

@@ -1,8 +1,10 @@
 """What may change when a study is resumed: it can grow, but stored results must stay true."""
 
 from pathlib import Path
+from typing import Any
 
 from depthtrials.common.errors import InputError, some_of
+from depthtrials.study import recipe
 from depthtrials.study.decisive import ABSENT, decisive, differences, shown
 from depthtrials.study.settings import PLAIN, Settings
 from depthtrials.study.tables import Study
@@ -10,6 +12,17 @@ from depthtrials.training.settings import Condition
 
 GROWING_NUMBERS = [("search", "trials"), ("search", "seeds")]
 GROWING_TABLES = [("losses",), ("parameters",), ("conditions",), ("data", "test")]
+# Release 0.1 stored no defaults. These are the ones that have changed since.
+DEFAULTS_OF_0_1 = {"fast": {"model": {"decoder": "head"}}}
+
+
+def first_defaults(study: Study) -> dict[str, Any]:
+    """Its recipe's defaults when the study began. It keeps them, so that its runs stay alike."""
+    name = study.settings["recipe"]
+    defaults = recipe.defaults(name)
+    for key, table in DEFAULTS_OF_0_1.get(name, {}).items():
+        defaults[key] |= table
+    return study.description.get("defaults", defaults)
 
 
 def with_plain_condition(settings: Settings, study: Study) -> Settings:

@@ -145,7 +145,8 @@ class Settings(Section):
         )
 
 
-def read_settings(path: Path) -> Settings:
+def read_settings(path: Path, defaults: dict[str, Any] | None = None) -> Settings:
+    """Over these `defaults`, or else over its recipe's."""
     try:
         given = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -159,7 +160,7 @@ def read_settings(path: Path) -> Settings:
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
     with under(path):
         values = {"name": path.stem, "recipe": "fast"} | given
-        for key, default in recipe.defaults(values["recipe"]).items():
+        for key, default in (defaults or recipe.defaults(values["recipe"])).items():
             value = values.setdefault(key, default)
             # The user's own network replaces the recipe's whole.
             if isinstance(value, dict) and isinstance(default, dict) and "network" not in value:

@@ -14,7 +14,7 @@ import torch
 from depthtrials import metrics, models
 from depthtrials.common.directions import EXTRA
 from depthtrials.common.errors import DivergenceError, InputError
-from depthtrials.common.files import atomically, remove
+from depthtrials.common.files import atomically, remove, require_room
 from depthtrials.common.progress import Progress
 from depthtrials.data.augmentation import Augmentation
 from depthtrials.models.saving import restore
@@ -30,7 +30,7 @@ from depthtrials.training.checkpoints import Checkpoint
 from depthtrials.training.details import details, picture, preview
 from depthtrials.training.evaluation import Truth
 from depthtrials.training.hardware import Hardware
-from depthtrials.training.inputs import Features, Inputs
+from depthtrials.training.inputs import Inputs
 from depthtrials.training.loop import Task, train
 from depthtrials.training.settings import Run
 from depthtrials.training.validation import Validation
@@ -124,6 +124,10 @@ class Workshop:
 
     def prepare(self) -> None:
         """Completes the cache."""
+        unbuilt = [
+            self.bench.unbuilt(d.frames, self.augmentation(d.key)) for d in self.datasets.values()
+        ]
+        require_room(self.folder.cache, sum(unbuilt), "The features")
         for key, dataset in self.datasets.items():
             progress = dataset.progress(self.progress)
             self.inputs[key] = self.bench.inputs(dataset.frames, self.augmentation(key), progress)
@@ -161,7 +165,7 @@ class Workshop:
         about = slot.arm._asdict() | {"seed": slot.seed, "parameters": slot.parameters}
         about |= {  # with which `evaluate` gives the study's own scores
             "precision": str(self.bench.hardware.dtype).removeprefix("torch."),
-            "cached_features": isinstance(task.inputs, Features),
+            "cached_features": self.bench.caches_features,
         }
         is_final = slot.phase == FINAL
         with atomically(attempt.model) as path:

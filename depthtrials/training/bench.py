@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import math
 import tempfile
 from collections.abc import Collection
 from functools import cached_property
@@ -19,7 +20,7 @@ from depthtrials.data.cache import VERSION, Cached
 from depthtrials.data.noise import add_noise
 from depthtrials.models import DepthNetwork, ModelSettings, OwnNetwork
 from depthtrials.training.hardware import Hardware
-from depthtrials.training.inputs import Features, Images, Inputs
+from depthtrials.training.inputs import Features, Images, Inputs, stored_shape
 from depthtrials.training.settings import Condition, TrainingSettings
 
 
@@ -33,6 +34,10 @@ class Bench:
             self.label_size: Size = model.build_decoder(self.encoder, training.size).output_size
         self.is_frozen = model.train_encoder == "none"
         self.is_own = isinstance(model, OwnNetwork)
+        # Nothing but a flip can change the features, so they are computed once.
+        self.caches_features = (
+            self.is_frozen and self.encoder.joined and set(training.augmentation) <= {"flip"}
+        )
 
     @cached_property
     def weights(self) -> str:
@@ -61,7 +66,8 @@ class Bench:
     def features_path(self, cached: Cached, kinds: Collection[Augmentation]) -> Path:
         source = (
             VERSION,
-            self.encoder.shapes,
+            "int8",
+            self.encoder.shapes if self.caches_features else None,
             cached.fingerprint(),
             self.model.model_dump(include={"encoder"}),
             self.weights,
@@ -69,9 +75,14 @@ class Bench:
         key = digest(source, self.training.size, self.training.precision, "flip" in kinds)
         return cached.folder.with_name(f"features-{key}")
 
+    def unbuilt(self, cached: Cached, kinds: Collection[Augmentation]) -> int:
+        """The bytes that `inputs` has yet to write."""
+        if not self.caches_features or self.features_path(cached, kinds).exists():
+            return 0
+        return math.prod(stored_shape(cached, self.encoder, kinds))
+
     def inputs(self, cached: Cached, kinds: Collection[Augmentation], progress: Progress) -> Inputs:
-        """Features, computed once, where nothing but a flip can change them. Else images."""
-        if self.is_frozen and self.encoder.joined and set(self.training.augmentation) <= {"flip"}:
+        if self.caches_features:
             path = self.features_path(cached, kinds)
             return Features(path, cached, self.encoder, self.hardware, kinds, progress)
         return Images(cached, self.hardware, kinds)

@@ -1,7 +1,5 @@
 """What a network is fed: cached images, or a frozen encoder's cached features."""
 
-import math
-import shutil
 from collections.abc import Collection
 from pathlib import Path
 
@@ -9,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from depthtrials.common.errors import InputError
 from depthtrials.common.files import build_once
 from depthtrials.common.progress import Progress
 from depthtrials.data import augmentation
@@ -39,7 +36,7 @@ class Images:
 
 
 class Features:
-    """The encoder's output for each frame and, for training, for its mirror image."""
+    """The encoder's output in 8 bits, for each frame and, in training, for its mirror image."""
 
     def __init__(
         self,
@@ -51,9 +48,8 @@ class Features:
         progress: Progress,
     ) -> None:
         self.kinds, self.dtype = kinds, hardware.dtype
-        self.views = 2 if "flip" in kinds else 1
-        channels, *self.size = encoder.shapes[0]
-        shape = (len(cached) * self.views, math.prod(self.size) + 2, channels)
+        self.size, shape = encoder.shapes[0][1:], stored_shape(cached, encoder, kinds)
+        self.views = shape[0] // len(cached)
         build_once(path, lambda file: self._compute(file, cached, encoder, hardware, progress))
         self.features = hardware.hold(np.memmap(path, np.int8, "c", shape=shape))
 
@@ -78,6 +74,14 @@ class Features:
     def predict(self, network: DepthNetwork, batch: Tensor, dice: Tensor | None = None) -> Tensor:
         maps = unpacked(batch, self.dtype).unflatten(1, self.size)
         return network.decoder([maps.permute(0, 3, 1, 2)])
+
+
+def stored_shape(
+    cached: Cached, encoder: Encoder, kinds: Collection[Augmentation]
+) -> tuple[int, int, int]:
+    """Of a set's features, in bytes."""
+    channels, rows, columns = encoder.shapes[0]
+    return len(cached) * (2 if "flip" in kinds else 1), rows * columns + 2, channels
 
 
 def packed(maps: Tensor) -> Tensor:

@@ -9,35 +9,41 @@ from depthtrials import metrics
 from depthtrials.common.images import Size
 from depthtrials.metrics.coarse import CoarseRms
 from depthtrials.models import DepthNetwork
-from depthtrials.training.evaluation import Predict, Truth
+from depthtrials.training.evaluation import Truth
 from depthtrials.training.inputs import Inputs
 
-COARSE = 12  # true pixels to a predicted one, from which the coefficients are smaller than the truth
+COEFFICIENTS = 40  # bytes for each predicted pixel
+MOST_HELD = 1e9  # bytes
 
 
 class Validation:
     def __init__(self, truth: Truth, inputs: Inputs, metric: str, size: Size) -> None:
         """`size` is that of the predictions."""
         self.truth, self.inputs, self.metric = truth, inputs, metric
-        frames, self.coarse = range(len(truth.cached)), None
-        is_coarse = len(truth.depths) >= COARSE * math.prod(size) * len(frames)
-        if metric == "rms" and is_coarse and not truth.hardware.is_cuda:
-            self.coarse = CoarseRms((truth.maps(frame)[0, 0] for frame in frames), size)
+        # Worth it where there is less to read than in the truth itself.
+        fits = COEFFICIENTS * math.prod(size) * len(truth.cached) < min(
+            truth.depths.nbytes, MOST_HELD
+        )
+        self.is_coarse = metric == "rms" and fits and not truth.hardware.is_cuda
+        self.forms: dict[range, CoarseRms] = {}
 
     @torch.no_grad()
     def __call__(self, network: DepthNetwork) -> float:
         predict = self.truth.predictor(network, self.inputs)
-        if self.coarse is None:
+        if not self.is_coarse:
             return float(self.truth.score(predict, [self.metric])[self.metric].mean())
-        return self._rms(predict, self.coarse).nanmean().item()  # NaN where no pixel is valid
+        scores = [self._rms(*batch) for batch in self.truth.batches(predict)]
+        return torch.cat(scores).nanmean().item()  # NaN where no pixel is valid
 
-    def _rms(self, predict: Predict, coarse: CoarseRms) -> Tensor:
-        truth, scores = self.truth, []
-        for frames, predictions in truth.batches(predict):
-            scores.append(coarse(predictions[:, 0], slice(frames.start, frames.stop)))
-            # Clamping comes after enlarging, and is not linear.
-            clamped = (predictions != predictions.clamp(*truth.depth_range)).flatten(1).any(1)
-            for place in clamped.nonzero()[:, 0].tolist():
-                maps = predictions[place, None], truth.maps(frames[place])
-                scores[-1][place] = metrics.measure(*maps, ["rms"], truth.depth_range).item()
-        return torch.cat(scores)
+    def _rms(self, frames: range, predictions: Tensor) -> Tensor:
+        truth = self.truth
+        if frames not in self.forms:
+            maps = (truth.maps(frame)[0, 0] for frame in frames)
+            self.forms[frames] = CoarseRms(maps, predictions.shape[-2:])
+        scores = self.forms[frames](predictions[:, 0])
+        # Clamping comes after enlarging, and is not linear.
+        outside = (predictions - predictions.clamp(*truth.depth_range)).abs().amax((1, 2, 3))
+        for place in outside.nonzero()[:, 0].tolist():
+            pair = predictions[place, None], truth.maps(frames[place])
+            scores[place] = metrics.measure(*pair, ["rms"], truth.depth_range).item()
+        return scores

@@ -1,0 +1,158 @@
+"""What the benchmarks share: data, study files, one training, and one timed process."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from depthtrials import losses
+from depthtrials.common.progress import silent
+from depthtrials.data.readers.rooms import render
+from depthtrials.models import DepthNetwork
+from depthtrials.study.folder import Folder, output_folder
+from depthtrials.study.settings import read_settings
+from depthtrials.study.workshop import Workshop
+from depthtrials.training.checkpoints import Checkpoint
+from depthtrials.training.loop import Trained, train
+from depthtrials.training.settings import Condition, Run
+
+REAL = Path(os.environ.get("DEPTHTRIALS_TEST_DATA", "datasets")).resolve()  # nyu/ and ibims1/
+REPORTED = ["rel", "rms", "delta1"]
+VGA = (480, 640)
+DIFFERENT = 100  # generated frames in a set; the rest are copies, which take as long to read
+
+
+class NoDataError(Exception):
+    pass
+
+
+def run(benchmark: Callable[[Path], None]) -> None:
+    sys.stdout.reconfigure(line_buffering=True)
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            benchmark(Path(folder))
+        except NoDataError as error:
+            print(f"Not run: {error}.")
+
+
+def generated(folder: Path, train: int, validation: int, test: int) -> str:
+    """The [data] tables of dense VGA frames, as JPEG and 16-bit PNG files."""
+    tables = []
+    sets = {"train": train, "validation": validation, "test.rooms": test}
+    for seed, (name, count) in enumerate(sets.items()):
+        colour, depth = folder / name / "rgb", folder / name / "depth"
+        colour.mkdir(parents=True)
+        depth.mkdir()
+        for frame in range(count):
+            files = colour / f"{frame:05}.jpg", depth / f"{frame:05}.png"
+            if frame < DIFFERENT:
+                for picture, file in zip(_room(seed, frame), files, strict=True):
+                    picture.save(file)
+            else:
+                for file in files:
+                    shutil.copy(file.with_stem(f"{frame % DIFFERENT:05}"), file)
+        path = json.dumps(str(folder / name))
+        tables.append(f'data.{name} = {{ kind = "folder", path = {path}, unit = "mm" }}\n')
+    return "".join(tables)
+
+
+@cache
+def _room(seed: int, index: int) -> tuple[Image.Image, Image.Image]:
+    image, depth = render(seed, index, VGA)
+    return Image.fromarray(image), Image.fromarray((1000 * depth).astype(np.uint16))
+
+
+def real() -> str:
+    """The [data] tables of examples/nyu.toml."""
+    if not (REAL / "nyu").exists():
+        raise NoDataError(f"there is no {REAL / 'nyu'}")
+    sets = {"train": "nyu", "validation": "ibims1", "test.nyu": "nyu"}
+    return "".join(
+        f'data.{name} = {{ kind = "{kind}", path = {json.dumps(str(REAL / kind))} }}\n'
+        for name, kind in sets.items()
+    )
+
+
+def study_file(folder: Path, *lines: str) -> Path:
+    (file := folder / "study.toml").write_text("\n".join(lines))
+    return file
+
+
+def workshop(file: Path) -> Workshop:
+    folder = Folder.open(output_folder(file, "benchmark", None), new=True)
+    shop = Workshop(read_settings(file), folder, None, silent)
+    shop.prepare()
+    return shop
+
+
+@dataclass(frozen=True)
+class Timed:
+    trained: Trained
+    epochs: list[float]  # seconds, without validation
+    validations: list[float]
+
+
+def timed_run(shop: Workshop, loss: str = "l1", seed: int = 1, rate: float = 1e-3) -> Timed:
+    """One training as a worker does it, checkpoints and all."""
+    starts, ends = [], [time.perf_counter()]
+
+    def validate(network: DepthNetwork) -> float:
+        float(next(network.decoder.parameters()).detach().sum())  # waits for the device
+        starts.append(time.perf_counter())
+        score = shop.task.validate(network)
+        ends.append(time.perf_counter())
+        return score
+
+    run = Run(losses.find(loss), {"learning_rate": rate}, Condition(), seed)
+    checkpoint = Checkpoint(shop.folder.cache / "checkpoint")
+    trained = train(shop.bench, replace(shop.task, validate=validate), run, len, checkpoint)
+    checkpoint.path.unlink(missing_ok=True)
+    epochs, validations = np.subtract(starts, ends[:-1]), np.subtract(ends[1:], starts)
+    return Timed(trained, epochs.tolist(), validations.tolist())
+
+
+def test_scores(shop: Workshop, network: DepthNetwork) -> np.ndarray:
+    """REL, RMS and δ1 on NYU."""
+    truth, inputs = shop.truths["data.test.nyu"], shop.inputs["data.test.nyu"]
+    return truth.score(truth.predictor(network, inputs), REPORTED).mean().to_numpy()
+
+
+def accuracy(scores: Sequence[np.ndarray]) -> str:
+    columns = zip(("REL", "RMS", "δ1"), np.transpose(scores), strict=True)
+    return ", ".join(f"{name} {each.mean():.4f} ± {each.std(ddof=1):.4f}" for name, each in columns)
+
+
+def median_seconds(job: Callable[[], object], repeats: int = 7) -> float:
+    """After one call to warm up."""
+    ends = []
+    for _ in range(1 + repeats):
+        job()
+        ends.append(time.perf_counter())
+    return float(np.median(np.diff(ends)))
+
+
+def process(*arguments: object) -> tuple[float, float]:
+    """Seconds of a Python process, and the most gigabytes that it held besides mapped files."""
+    command, started, most = [sys.executable, *map(str, arguments)], time.perf_counter(), 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
+        while child.poll() is None:
+            status = Path(f"/proc/{child.pid}/status").read_text().partition("RssAnon:")[2]
+            most = max(most, int(status.split()[0]) if status else 0)
+            time.sleep(min(0.1, (time.perf_counter() - started) / 100))
+    if child.returncode:
+        sys.exit(f"{command} failed")
+    return time.perf_counter() - started, most * 1024 / 1e9
+
+
+def command(*arguments: object) -> tuple[float, float]:
+    return process("-m", "depthtrials", *arguments)
