@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from depthtrials.common.images import Size
-from depthtrials.models.layers import channel_means
+from depthtrials.models.layers import channel_means, softplus
 from depthtrials.models.resizing import convolved_after_resizing, resized
 
 NEAREST = 0.001  # metres; softplus alone can round to 0, where a logarithm fails
@@ -45,8 +45,8 @@ class Metres(nn.Module):
         weight, bias = self.convolution.parameters()
         with torch.autocast(maps.device.type, enabled=False):
             values = convolved_after_resizing(maps.float(), weight, size or maps.shape[-2:])
-            values = nn.functional.pixel_shuffle(values + bias.view(-1, 1, 1), self.upscale)
-            return nn.functional.softplus(values) + NEAREST
+            depth = softplus(values + bias.view(-1, 1, 1)) + NEAREST
+            return nn.functional.pixel_shuffle(depth, self.upscale) if self.upscale > 1 else depth
 
 
 def block(inputs: int, outputs: int, kernel: int = 3) -> nn.Sequential:
@@ -116,7 +116,7 @@ class Lean(Decoder):
 
     maps = 2
     joined = True
-    default_widths = (64, 64, 16)
+    default_widths = (64, 32, 16)
 
     def __init__(
         self, shapes: Sequence[torch.Size], size: Size, widths: Sequence[int], start: float

@@ -1,10 +1,12 @@
-"""Layers of timm's networks, rewritten to compute the same more quickly."""
+"""Layers of torch and timm, rewritten to compute the same more quickly."""
 
 from typing import Any
 
 import torch
 from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
+
+LINEAR = 20  # from here on, softplus(x) is x in float32
 
 
 def quicken(model: nn.Module) -> None:
@@ -22,6 +24,11 @@ def _halves_each_channel(layer: nn.Conv2d) -> bool:
         and (layer.stride, layer.dilation, layer.padding_mode) == ((2, 2), (1, 1), "zeros")
         and layer.kernel_size == tuple(2 * pad + 1 for pad in layer.padding)
     )
+
+
+def softplus(values: Tensor) -> Tensor:
+    """To 0.1 µm. torch's own is exact far below that, and takes five times as long on a CPU."""
+    return (values.clamp(max=LINEAR).exp() + 1).log() + (values - LINEAR).relu()
 
 
 def channel_means(maps: Tensor) -> Tensor:

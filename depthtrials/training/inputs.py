@@ -29,8 +29,8 @@ class Images:
 
     def predict(self, network: DepthNetwork, batch: Tensor, dice: Tensor | None = None) -> Tensor:
         images = from_bytes(batch)
-        if dice is not None:
-            images = augmentation.move(images, dice, self.kinds, network.size)
+        if dice is not None:  # in planes, where each operation runs along whole rows
+            images = augmentation.move(images.contiguous(), dice, self.kinds, network.size)
             images = augmentation.recolour(images, dice, self.kinds)
         return network(images.contiguous(memory_format=torch.channels_last))
 

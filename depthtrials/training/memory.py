@@ -27,4 +27,3 @@ def reusing_memory() -> Iterator[None]:
     finally:
         for setting in USUAL.items():
             libc.mallopt(*setting)
-        libc.malloc_trim(0)
