@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint benchmarks gpu
 
 demo: .venv/installed
 	$(BIN)/depthtrials demo
 
 test: .venv/installed
 	$(BIN)/pytest
+
+benchmarks: .venv/installed
+	$(BIN)/python -m benchmarks
+
+gpu: .venv/installed
+	$(BIN)/python -c "import torch; torch.cuda.init()"
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks paper edges
 
 lint: .venv/installed
 	$(BIN)/ruff check .

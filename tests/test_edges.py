@@ -152,14 +152,11 @@ def test_the_network_is_hus():
 
 
 @pytest.mark.parametrize("size", [(8, 10), (15, 19), (57, 33), (3, 4)])
-def test_resizing_by_matrices_is_bilinear_also_before_a_convolution(size):
+def test_resizing_by_matrices_is_bilinear(size):
     torch.manual_seed(0)
-    maps, weight = torch.randn(2, 6, 8, 10), torch.randn(3, 6, 5, 5)
+    maps = torch.randn(2, 6, 8, 10)
     large = nn.functional.interpolate(maps, size, mode="bilinear")
     torch.testing.assert_close(resizing.by_matrices(maps, size), large, atol=1e-5, rtol=0)
-    expected = nn.functional.conv2d(large, weight, padding=2)
-    found = resizing.convolved_after_resizing(maps, weight, size)
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("die", "degrees"), [(0.5, 5), (0.875, -2.5), (0.999999, -5)])

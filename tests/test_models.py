@@ -25,9 +25,9 @@ def network(size=(64, 96), start=2.0, **changes):
     )
 
 
-def of_recipe(name):
+def of_recipe(name, size=None):
     defaults = recipe.defaults(name)
-    return network(tuple(defaults["training"]["size"]), **defaults["model"])
+    return network(size or tuple(defaults["training"]["size"]), **defaults["model"])
 
 
 def millions(weights):
@@ -44,11 +44,11 @@ def test_the_paper_network_is_the_papers():
     assert trained == {weight for layer in norms for weight in layer.parameters()}
 
 
-def test_the_fast_network_trains_a_small_head_on_blocks_6_9_and_12():
+def test_the_fast_network_trains_a_small_head_on_blocks_9_and_12():
     fast = of_recipe("fast").train()
     trained = [weight for weight in fast.parameters() if weight.requires_grad]
-    assert millions(trained) == pytest.approx(0.25, abs=0.02)
-    assert (fast.encoder.body.indices, fast.decoder.output_size) == ([5, 8, 11], (72, 96))
+    assert millions(trained) == pytest.approx(0.075, abs=0.002)
+    assert (fast.encoder.body.indices, fast.decoder.output_size) == ([8, 11], (72, 96))
     assert not fast.encoder.training
 
 

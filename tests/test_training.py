@@ -20,13 +20,7 @@ from depthtrials.training.optimiser import KINDS, OptimiserParameters
 from depthtrials.training.settings import Condition, Run
 from tests.studies import EDGES, PAPER, study_file
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 recipes = pytest.mark.parametrize("recipe", [{}, PAPER, EDGES], ids=["fast", "paper", "edges"])
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
-def device(request):
-    return request.param
 
 
 class Trainer:
@@ -206,7 +200,7 @@ def test_a_damaged_checkpoint_is_ignored(tmp_path):
     assert train().curve == expected
 
 
-@needs_gpu
+@pytest.mark.gpu
 class TestGpu:
     @pytest.mark.parametrize("name", losses.names())
     def test_a_graph_trains_as_single_steps_do(self, tmp_path, monkeypatch, name):

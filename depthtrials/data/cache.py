@@ -177,6 +177,8 @@ def _build(
         )
         return record, resize_image(sample.image, image_size), depth
 
+    if not isinstance(first := decode(frames[0]), InputError):
+        require_room(folder.parent, len(frames) * (first[1].nbytes + first[2].nbytes), "The frames")
     records, problems = [], []
     folder.mkdir()
     with (folder / "images").open("wb") as images, (folder / "depths").open("wb") as depths:
@@ -185,10 +187,6 @@ def _build(
                 problems.append(result)
                 continue
             record, image, depth = result
-            if not records:
-                require_room(
-                    folder.parent, len(frames) * (image.nbytes + depth.nbytes), "The frames"
-                )
             records.append(asdict(record))
             images.write(image.tobytes())
             depths.write(depth.tobytes())

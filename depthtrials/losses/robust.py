@@ -83,7 +83,7 @@ class Trimmed(Loss):
         below, tied = ranked.clone().lt_(last), ranked.clone().eq_(last)
         # Equal residuals share the places that are left.
         kept = below + tied * ((count - below.sum(1, keepdim=True)) / tied.sum(1, keepdim=True))
-        return (size.where(kept != 0, 0.0) * kept).sum(1) / count[:, 0]
+        return (size * kept).sum(1) / count[:, 0]
 
 
 def _ascending(rows: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -76,7 +76,7 @@ class UNet(Decoder):
 
     def forward(self, maps: list[Tensor]) -> Tensor:
         *skips, current = maps
-        first, *others = self.stages
+        first, *others = cast(list[Any], self.stages)
         current = first(current)
         for (convolution, norm, relu), size in zip(others, self.sizes, strict=True):
             # Each part of a concatenation is convolved by itself, so that none is enlarged.

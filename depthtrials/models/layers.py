@@ -22,7 +22,7 @@ def _halves_each_channel(layer: nn.Conv2d) -> bool:
     return (
         layer.groups == layer.in_channels == layer.out_channels
         and (layer.stride, layer.dilation, layer.padding_mode) == ((2, 2), (1, 1), "zeros")
-        and layer.kernel_size == tuple(2 * pad + 1 for pad in layer.padding)
+        and layer.kernel_size == tuple(2 * pad + 1 for pad in layer.padding if isinstance(pad, int))
     )
 
 
@@ -38,7 +38,7 @@ def channel_means(maps: Tensor) -> Tensor:
     return maps.sum((2, 3), keepdim=True) / (maps.shape[2] * maps.shape[3])
 
 
-class Gate(SqueezeExcite):
+class Gate(SqueezeExcite):  # type: ignore[misc]
     def forward(self, maps: Tensor) -> Tensor:
         return maps * self.gate(self.conv_expand(self.act1(self.conv_reduce(channel_means(maps)))))
 
