@@ -6,8 +6,8 @@ from benchmarks import parts
 from benchmarks.steps import LOSSES
 
 BUDGETS = {
-    "paper": "training.epochs = 2",
-    "edges": 'training.epochs = 1\ntraining.size = [96, 128]\ntraining.schedule = "cosine"',
+    "paper": "training.epochs = 1",
+    "edges": 'training.epochs = 1\ntraining.size = [72, 96]\ntraining.schedule = "cosine"',
 }
 
 

@@ -6,7 +6,6 @@ Both sides train with L1, tune the learning rate on validation, and are tested o
 """
 
 import copy
-import statistics
 import time
 from functools import partial
 from pathlib import Path
@@ -112,21 +111,21 @@ class Prototype:
 def fast(folder: Path) -> None:
     """Time and accuracy against the prototype. Needs the real data."""
     shop = parts.workshop(parts.study_file(folder, parts.real()))
-    prototype, medians = Prototype(shop), []
+    prototype = Prototype(shop)
 
     def ours(seed: int, rate: float) -> tuple[float, float, nn.Module]:
         trained = parts.timed_run(shop, "l1", seed, rate).trained
         return trained.seconds, min(trained.curve), trained.network
 
-    sides = {
-        "fast": (ours, partial(parts.test_scores, shop)),
-        "prototype": (prototype.run, prototype.test),
-    }
-    for name, (run, test) in sides.items():
-        rate = min(RATES, key=lambda rate, run=run: run(0, rate)[1])
-        seconds, validations, networks = zip(*(run(seed, rate) for seed in SEEDS), strict=True)
-        medians.append(statistics.median(seconds))
-        print(f"{name}: {medians[-1]:.2f} s a run, at a learning rate of {rate}")
-        print(f"  validation RMS {statistics.mean(validations):.4f}")
-        print(f"  test {parts.accuracy([test(network) for network in networks])}")
-    print(f"The prototype takes {medians[1] / medians[0]:.1f} times as long.")
+    sides = {"fast": ours, "prototype": prototype.run}
+    tests = {"fast": partial(parts.test_scores, shop), "prototype": prototype.test}
+    # Turn about, so that a slow spell of the machine falls on both.
+    searches = [{name: run(0, rate) for name, run in sides.items()} for rate in RATES]
+    rates = {name: RATES[np.argmin([each[name][1] for each in searches])] for name in sides}
+    finals = [{name: run(seed, rates[name]) for name, run in sides.items()} for seed in SEEDS]
+    medians = {name: np.median([each[name][0] for each in searches + finals]) for name in sides}
+    for name, test in tests.items():
+        print(f"{name}: {medians[name]:.2f} s a run; best learning rate {rates[name]}")
+        print(f"  validation RMS {np.mean([each[name][1] for each in finals]):.4f}")
+        print(f"  test {parts.accuracy([test(each[name][2]) for each in finals])}")
+    print(f"The prototype takes {medians['prototype'] / medians['fast']:.2f} times as long.")

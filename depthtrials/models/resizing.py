@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from depthtrials.common.images import Size
 
-LANES = 16  # a convolution to fewer channels takes as long as one to this many
+LANES = 16  # a convolution to one channel takes as long as one to this many
 
 
 def resized(maps: Tensor, size: Size | torch.Size) -> Tensor:
@@ -39,7 +39,7 @@ def convolved_after_resizing(maps: Tensor, weight: Tensor, size: Size | torch.Si
 def _mixing_first_pays(maps: torch.Size, weight: torch.Size, size: Size | torch.Size) -> bool:
     """By the multiplications of each form. The batch's size has no say."""
     (rows, columns), (outputs, inputs, kernel, _) = maps[-2:], weight
-    direct = size[0] * size[1] * kernel**2 * inputs * max(outputs, LANES)
+    direct = size[0] * size[1] * kernel**2 * inputs * (LANES if outputs == 1 else outputs)
     mixing = rows * columns * kernel**2 * inputs
     spreading = rows * kernel * size[1] * (columns * kernel + size[0])
     return outputs * (mixing + spreading) < direct
