@@ -30,7 +30,7 @@ def commands(folder: Path) -> None:
 
         timed("--help", "--help")
         timed("check", "check", study, "--out", out)
-        timed("run", "run", study, "--out", out)
+        timed("run, after check", "run", study, "--out", out)
         timed("run, when finished", "run", study, "--out", out)
         timed("status", "status", out)
         timed("report", "report", out)
@@ -52,6 +52,8 @@ def each_metric(folder: Path) -> None:
             n: partial(metrics.measure, prediction, truth, c, (0, 10)) for n, c in chosen.items()
         }
         jobs |= {n: partial(kind(truth[0, 0]), scored()[0, 0]) for n, kind in EDGE_METRICS.items()}
+        # A study does this once for each true map, and `metrics.score` at every call.
+        jobs |= {f"{n}, preparing": partial(kind, truth[0, 0]) for n, kind in EDGE_METRICS.items()}
         floor = parts.median_seconds(scored)
         for name, job in jobs.items():
             seconds = parts.median_seconds(job)

@@ -102,8 +102,10 @@ class Timed:
     validations: list[float]
 
 
-def timed_run(shop: Workshop, loss: str = "l1", seed: int = 1, rate: float = 1e-3) -> Timed:
-    """One training as a worker does it, checkpoints and all."""
+def timed_run(
+    shop: Workshop, loss: str = "l1", seed: int = 1, rate: float = 1e-3, saves: bool = True
+) -> Timed:
+    """One training as a worker does it, and with its checkpoints if it `saves`."""
     starts, ends = [], [time.perf_counter()]
 
     def validate(network: DepthNetwork) -> float:
@@ -115,6 +117,7 @@ def timed_run(shop: Workshop, loss: str = "l1", seed: int = 1, rate: float = 1e-
 
     run = Run(losses.find(loss), {"learning_rate": rate}, Condition(), seed)
     checkpoint = Checkpoint(shop.folder.cache / "checkpoint")
+    checkpoint.due = checkpoint.due if saves else np.inf
     trained = train(shop.bench, replace(shop.task, validate=validate), run, len, checkpoint)
     checkpoint.path.unlink(missing_ok=True)
     epochs, validations = np.subtract(starts, ends[:-1]), np.subtract(ends[1:], starts)
@@ -144,13 +147,17 @@ def median_seconds(job: Callable[[], object], repeats: int = 7) -> float:
 def process(*arguments: object) -> tuple[float, float]:
     """Seconds of a Python process, and the most gigabytes that it held besides mapped files."""
     command, started, most = [sys.executable, *map(str, arguments)], time.perf_counter(), 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, stdout=log, stderr=log) as child,
+    ):
         while child.poll() is None:
             status = Path(f"/proc/{child.pid}/status").read_text().partition("RssAnon:")[2]
             most = max(most, int(status.split()[0]) if status else 0)
             time.sleep(min(0.1, (time.perf_counter() - started) / 100))
-    if child.returncode:
-        sys.exit(f"{command} failed")
+        if child.returncode:
+            log.seek(0)
+            sys.exit(f"{command} failed:\n{log.read()[-2000:]}")
     return time.perf_counter() - started, most * 1024 / 1e9
 
 

@@ -19,6 +19,8 @@ class Plain(nn.Module):
         for layer in self.encoder.modules():
             if type(layer).__module__ == layers.__name__:
                 (layer.__class__,) = type(layer).__bases__
+            elif type(layer) is nn.SiLU:
+                layer.inplace = True  # as timm has it
 
     def forward(self, images: Tensor) -> Tensor:
         decode = {decoders.UNet: unet, decoders.Fusion: fusion}[type(self.decoder)]

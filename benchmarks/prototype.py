@@ -61,7 +61,7 @@ class Prototype:
         batches = []
         for batch in torch.from_numpy(images.copy()).split(8):
             pixels = ((batch / 255 - mean) / std).permute(0, 3, 1, 2).to(self.device)
-            with torch.autocast(self.device.type, torch.bfloat16):
+            with self.shop.bench.hardware.autocast():
                 maps = self.encoder.forward_intermediates(
                     pixels, indices=[5, 8, 11], norm=True, intermediates_only=True
                 )
@@ -69,8 +69,9 @@ class Prototype:
         return torch.cat(batches)
 
     def predict(self, network: nn.Module, key: str, frames: Tensor) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16):
-            values = network(self.features[key].index_select(0, frames).permute(0, 3, 1, 2))
+        hardware, maps = self.shop.bench.hardware, self.features[key].index_select(0, frames)
+        with hardware.autocast():
+            values = network(maps.permute(0, 3, 1, 2).to(hardware.dtype))
         return nn.functional.softplus(values.float() + 2.5)
 
     @torch.no_grad()

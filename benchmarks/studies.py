@@ -37,5 +37,7 @@ def validation(folder: Path) -> None:
 
 def study(folder: Path) -> None:
     """Twelve losses and 276 runs. Needs the real data."""
-    seconds, memory = parts.command("run", parts.study_file(folder, parts.real()))
+    seconds, memory = parts.command("run", file := parts.study_file(folder, parts.real()))
     print(f"{seconds / 60:.1f} minutes, {memory:.2f} GB of memory")
+    print(f"Again, when finished: {parts.command('run', file)[0]:.2f} s")
+    print((folder / "runs/study/report/table.md").read_text())

@@ -109,9 +109,18 @@ def diode(root, names=DIODE_NAMES, size=(48, 64)):
     return root
 
 
-def sunrgbd_sample(folder, depth, parts=("depth", "depth_bfx")):
+def sunrgbd(root):
+    for index in range(8):
+        image, depth = room(index, seed=15)
+        split = "SUNRGBD/kv2/kinect2data" if index < 5 else "SUNRGBDv2Test/batch"
+        sunrgbd_sample(root / split / str(index), depth, image=image)
+    return root
+
+
+def sunrgbd_sample(folder, depth, parts=("depth", "depth_bfx"), image=None):
     stored = millimetres(depth).astype(np.uint32)
-    write(folder / "image" / "picture.jpg", np.zeros((*depth.shape, 3), np.uint8))
+    black = np.zeros((*depth.shape, 3), np.uint8)
+    write(folder / "image" / "picture.jpg", black if image is None else image)
     for part in parts:
         rotated = (stored * 8 % 65536 + stored // 8192).astype(np.uint16)
         write(folder / part / "another_stem.png", rotated)

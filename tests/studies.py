@@ -26,7 +26,11 @@ EDGES = {"recipe": "edges", "model.widths": [32, 4], "extra_metrics": []}
 
 def toml(value):
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key} = {toml(inner)}" for key, inner in value.items()) + "}"
+        return (
+            "{"
+            + ", ".join(f"{json.dumps(key)} = {toml(inner)}" for key, inner in value.items())
+            + "}"
+        )
     return json.dumps(value, default=str)
 
 

@@ -66,6 +66,17 @@ def test_any_encoder_fits_any_decoder_and_starts_near_the_median(encoder, decode
     assert depth.median().item() == pytest.approx(start, rel=0.25)
 
 
+def test_the_small_decoders_give_a_quarter_of_the_size_behind_a_convolutional_encoder():
+    assert {network(decoder=name).decoder.output_size for name in ("lean", "head")} == {(16, 24)}
+
+
+def test_every_weight_of_lean_learns_from_a_batch_of_one():
+    torch.manual_seed(0)
+    lean = network(decoder="lean").train()
+    lean(torch.rand(1, 3, 64, 96)).mean().backward()
+    assert min(weight.grad.abs().max() for weight in lean.decoder.parameters()) > 1e-4
+
+
 def test_the_output_is_float32_and_positive_under_half_precision():
     last = Metres(1, start=1.0)
     torch.nn.init.dirac_(last.convolution.weight).data *= 10

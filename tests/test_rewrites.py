@@ -89,6 +89,17 @@ def test_an_encoders_layer(make, rewritten, size):
     assert_alike(*(with_gradients(form, maps, trained(form)) for form in (ours, plain)), 1e-5)
 
 
+@pytest.mark.parametrize("shape", [(6,), (1, 6), (3, 5, 6), (2, 3, 4, 6)])
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_linear_layer(shape, bias):
+    torch.manual_seed(0)
+    plain, rows = nn.Linear(6, 7, bias), torch.randn(shape, requires_grad=True)
+    layers.quicken(ours := copy.deepcopy(plain))
+    assert type(ours) is layers.Pointwise
+    assert ours(rows).shape == plain(rows).shape
+    assert_alike(*(with_gradients(form, rows, trained(form)) for form in (ours, plain)), 1e-5)
+
+
 def test_softplus():
     values = torch.tensor([-1e30, -90, -8, 0, 0.5, 19.99, 20, 20.01, 100, 1e30], requires_grad=True)
     forms = layers.softplus, nn.functional.softplus
@@ -184,6 +195,10 @@ class TestFeatures:
         found = inputs.unpacked(inputs.packed(maps), torch.float32).mT.view_as(maps)
         assert ((found - maps).abs() <= maps.abs().amax((2, 3), keepdim=True) / 250).all()
 
+    def test_a_single_frame_of_odd_sizes(self):
+        rows = inputs.packed(torch.full((1, 5, 3, 3), 127.0))
+        assert torch.equal(inputs.unpacked(rows, torch.float32), torch.full((1, 9, 5), 127.0))
+
     @pytest.mark.parametrize("wrong", [math.nan, math.inf])
     def test_what_is_not_finite_stays_so(self, wrong):
         (maps := torch.ones(1, 2, 3, 3))[0, 0, 0, 0] = wrong
@@ -197,7 +212,7 @@ class TestFeatures:
         assert 0.9e6 < sum(file.stat().st_size for file in files) / 8 < 1.1e6
 
     @pytest.mark.parametrize(
-        ("free", "part"), [([50_000], "frames"), ([1e9] * 3 + [30_000], "features")]
+        ("free", "part"), [([50_000], "frames"), ([1e9] * 3 + [10_000], "features")]
     )
     def test_a_cache_that_would_not_fit_is_refused_beforehand(
         self, tmp_path, monkeypatch, free, part

@@ -56,3 +56,10 @@ def test_a_model_predicts_what_it_did(stored, recipe):
     model = models.load(stored / f"models/{recipe}.safetensors")
     depth = model.predict(np.load(stored / "models/image.npy"))
     np.testing.assert_allclose(depth, np.load(stored / f"models/{recipe}.npy"), rtol=1e-4)
+
+
+def test_evaluating_a_model_comes_close_to_its_studys_scores(stored):
+    model, out = next(stored.glob("study/models/*l1-seed2*")), stored / "again.csv"
+    assert cli("evaluate", model, "--study", stored / "study.toml", "--out", out).returncode == 0
+    expected = pd.read_csv(stored / "report/scores.csv").query("loss == 'l1' and seed == 2")
+    np.testing.assert_allclose(pd.read_csv(out)["rms"], expected["rms"], rtol=0.01)

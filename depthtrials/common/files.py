@@ -43,7 +43,8 @@ def require_room(folder: Path, size: int, what: str) -> None:
     if size > (free := shutil.disk_usage(folder).free):
         raise InputError(
             f"{what} need {size / 1e9:,.1f} GB, but {folder} has {free / 1e9:,.1f} GB free. "
-            "Make room, name another --out, or lower train_size."
+            "Make room, use fewer frames, or choose another disk: "
+            "with --out for a study, else TMPDIR."
         )
 
 

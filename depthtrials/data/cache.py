@@ -22,6 +22,7 @@ from depthtrials.data.sample import Frame, Sample
 from depthtrials.data.source import Source
 
 VERSION = 1  # raise it when the same files and settings would give other bytes
+SAMPLED = 10  # frames, from which the size of the cache is foreseen
 
 
 @dataclass(frozen=True)
@@ -177,8 +178,10 @@ def _build(
         )
         return record, resize_image(sample.image, image_size), depth
 
-    if not isinstance(first := decode(frames[0]), InputError):
-        require_room(folder.parent, len(frames) * (first[1].nbytes + first[2].nbytes), "The frames")
+    # A set's frames can differ in size.
+    tried = [decode(frame) for frame in frames[:: max(SAMPLED, len(frames) // SAMPLED)]]
+    if sizes := [each[1].nbytes + each[2].nbytes for each in tried if isinstance(each, tuple)]:
+        require_room(folder.parent, len(frames) * sum(sizes) // len(sizes), "The frames")
     records, problems = [], []
     folder.mkdir()
     with (folder / "images").open("wb") as images, (folder / "depths").open("wb") as depths:

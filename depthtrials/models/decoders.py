@@ -133,7 +133,8 @@ class Lean(Decoder):
         pixels, (rows, columns) = self.first(maps[0]), self.output_size
         scene = self.scene(channel_means(pixels).flatten(1))[..., None, None]
         convolution, norm, relu = self.second
-        mixed = relu(norm(convolution(pixels) + scene))
+        # After the norm, which in a batch of one would cancel it.
+        mixed = relu(norm(convolution(pixels)) + scene)
         return self.metres(self.third(mixed), (rows // 2, columns // 2))
 
 

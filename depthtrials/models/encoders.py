@@ -68,7 +68,7 @@ class Encoder(nn.Module):
             maps = [each.permute(0, 3, 1, 2) for each in maps]
         if not self.joined:
             return maps
-        size = maps[len(maps) // 2].shape[-2:]
+        size = maps[(len(maps) - 1) // 2].shape[-2:]
         return [torch.cat([resized(each, size) for each in maps], dim=1)]
 
 

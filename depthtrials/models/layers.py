@@ -16,6 +16,10 @@ def quicken(model: nn.Module) -> None:
             layer.__class__ = Gate
         elif type(layer) is nn.Conv2d and _halves_each_channel(layer):
             layer.__class__ = HalvingDepthwise
+        elif type(layer) is nn.Linear:
+            layer.__class__ = Pointwise
+        elif type(layer) is nn.SiLU:
+            layer.inplace = False  # in place, it first copies its input for the gradient
 
 
 def _halves_each_channel(layer: nn.Conv2d) -> bool:
@@ -41,6 +45,17 @@ def channel_means(maps: Tensor) -> Tensor:
 class Gate(SqueezeExcite):  # type: ignore[misc]
     def forward(self, maps: Tensor) -> Tensor:
         return maps * self.gate(self.conv_expand(self.act1(self.conv_reduce(channel_means(maps)))))
+
+
+class Pointwise(nn.Linear):
+    """In float32 on an AMD CPU, a 1×1 convolution is twice as fast as the same matrix product."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if not rows.is_cpu or torch.is_autocast_enabled("cpu") or torch.compiler.is_exporting():
+            return super().forward(rows)
+        column = rows.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
+        mixed = nn.functional.conv2d(column, self.weight[..., None, None], self.bias)
+        return mixed.permute(0, 2, 3, 1).reshape(*rows.shape[:-1], -1).contiguous()
 
 
 class HalvingDepthwise(nn.Conv2d):

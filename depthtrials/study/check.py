@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -22,9 +23,10 @@ from depthtrials.study.settings import read_settings
 from depthtrials.study.workshop import Workshop
 from depthtrials.training.checkpoints import Checkpoint
 from depthtrials.training.evaluation import Truth
-from depthtrials.training.inputs import Features, Inputs
+from depthtrials.training.inputs import Features
 from depthtrials.training.loop import Task, train
 from depthtrials.training.settings import Condition, Run
+from depthtrials.training.validation import Validation
 
 SCORED = 16  # frames
 TIMED = 2  # seconds of steps, after the warm-up
@@ -88,10 +90,14 @@ def _estimate(shop: Workshop, scratch: Path) -> tuple[float, int]:
             disk += round(scale * inputs.features.nbytes)
         if key == TRAIN:
             step = _step_seconds(shop, Task(few, inputs, plan.metric, lambda _: 0), scratch)
-        else:
-            names = [plan.metric] if key == VALIDATION else shop.metrics
-            truth = Truth(few, dataset.source, bench.hardware)
-            per_model[key] = scale * _scoring_seconds(truth, network, inputs, names)
+            continue
+        truth = Truth(few, dataset.source, bench.hardware)
+        score: Callable[[], object] = (
+            partial(Validation(truth, inputs, plan.metric, bench.label_size), network)
+            if key == VALIDATION
+            else partial(truth.score, truth.predictor(network, inputs), shop.metrics)
+        )
+        per_model[key] = scale * min(_timed(score) for _ in range(2))
 
     validation, seconds = per_model.pop(VALIDATION), encoding
     whole = _bytes(network.state_dict().values())
@@ -127,13 +133,6 @@ def _step_seconds(shop: Workshop, task: Task, scratch: Path) -> float:
         (ends[-1] - ends[0]) / (len(ends) - 1) if len(ends) > 1 else time.perf_counter() - started
     )
     return epoch / math.ceil(len(task.frames) / settings.batch_size)
-
-
-def _scoring_seconds(
-    truth: Truth, network: torch.nn.Module, inputs: Inputs, names: list[str]
-) -> float:
-    predict = truth.predictor(network, inputs)  # type: ignore[arg-type]
-    return min(_timed(lambda: truth.score(predict, names)) for _ in range(2))
 
 
 def _timed(job: Callable[[], object]) -> float:

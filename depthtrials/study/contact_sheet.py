@@ -42,4 +42,4 @@ def write_contact_sheet(datasets: Collection[DataSet], folder: Path) -> None:
             draw.text((x, y + rows + 2), cached.records[frame].name[-48:], "black", font_size=12)
         top += height
     with atomically(folder / FILE) as path:
-        sheet.save(path, "PNG")
+        sheet.save(path, "PNG", compress_level=1)

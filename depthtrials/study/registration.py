@@ -29,8 +29,9 @@ def register(
     With `anew` the stored study is replaced, unless it has a result: then this returns False.
     """
     folder, obsolete = storage.folder, []
-    with storage.creating_schema():
-        Trials(storage, "")
+    if storage.find_study() is None:
+        with storage.creating_schema():
+            Trials(storage, "")
     # First, so that rows are never stored under an id that the folder does not know.
     folder.record()
     with storage.locked() as session:

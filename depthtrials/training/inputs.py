@@ -1,5 +1,6 @@
 """What a network is fed: cached images, or a frozen encoder's cached features."""
 
+import math
 from collections.abc import Collection
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from depthtrials.common.files import build_once
+from depthtrials.common.files import build_once, require_room
 from depthtrials.common.progress import Progress
 from depthtrials.data import augmentation
 from depthtrials.data.augmentation import Augmentation
@@ -50,6 +51,8 @@ class Features:
         self.kinds, self.dtype = kinds, hardware.dtype
         self.size, shape = encoder.shapes[0][1:], stored_shape(cached, encoder, kinds)
         self.views = shape[0] // len(cached)
+        if not path.exists():
+            require_room(path.parent, math.prod(shape), "The features")
         build_once(path, lambda file: self._compute(file, cached, encoder, hardware, progress))
         self.features = hardware.hold(np.memmap(path, np.int8, "c", shape=shape))
 
@@ -94,7 +97,7 @@ def packed(maps: Tensor) -> Tensor:
 
 def unpacked(rows: Tensor, dtype: torch.dtype) -> Tensor:
     """To (B, H × W, C)."""
-    steps = rows[:, -2:].reshape(len(rows), 1, -1).contiguous().view(torch.bfloat16)
+    steps = rows[:, -2:].flatten().clone().view(torch.bfloat16).view(len(rows), 1, -1)
     return rows[:, :-2].to(dtype).mul_(steps.to(dtype))
 
 

@@ -5,6 +5,7 @@ It gives each large tensor back to the system at once, and every page of the nex
 
 import ctypes
 import platform
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,10 +14,12 @@ KEEPING = {TRIM_THRESHOLD: -1, MMAP_MAX: 0}
 # Where glibc's own tuning ends up in a process that frees large blocks.
 USUAL = {TRIM_THRESHOLD: 64 << 20, MMAP_THRESHOLD: 32 << 20, MMAP_MAX: 65536}
 
+_outermost = threading.Lock()
+
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
-    if platform.libc_ver()[0] != "glibc":
+    if platform.libc_ver()[0] != "glibc" or not _outermost.acquire(blocking=False):
         yield
         return
     libc = ctypes.CDLL(None)
@@ -27,3 +30,4 @@ def reusing_memory() -> Iterator[None]:
     finally:
         for setting in USUAL.items():
             libc.mallopt(*setting)
+        _outermost.release()

@@ -1,0 +1,47 @@
+"""The study files of the papers' tables, at a small size on generated layouts."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import depthtrials
+from depthtrials.study.settings import read_settings
+from tests import layouts
+from tests.studies import toml
+
+PAPERS = Path(__file__).parent.parent / "examples/papers"
+
+
+@pytest.mark.parametrize(
+    ("name", "runs", "places"),
+    [
+        ("lienen_table_1", 2 * 12 * 63, 4),
+        ("lienen_table_2", 2 * 12 * 63, 2),
+        ("lienen_table_3", 2 * 12 * 63, 4),
+        ("nazir_table_1", 6 * 3, 1),
+    ],
+)
+def test_a_papers_table(tmp_path, name, runs, places):
+    full = read_settings(PAPERS / f"{name}.toml")
+    assert full.plan.runs == runs
+    layouts.densedepth(tmp_path / "datasets/nyu")
+    layouts.ibims1(tmp_path / "datasets/ibims1")
+    layouts.diode(tmp_path / "datasets/diode")
+    layouts.sunrgbd(tmp_path / "datasets/sunrgbd")
+
+    small = tomllib.loads((PAPERS / f"{name}.toml").read_text())
+    small["losses"] = [full.losses[0], full.losses[-1]]
+    small["search"] = small.get("search", {}) | {"trials": 1, "seeds": 2}
+    small["model"] = {"encoder": "test_resnet", "pretrained": False}
+    small["model"]["widths"] = [16] * len(full.model.decoder_widths)
+    small["training"] = {"epochs": 1, "size": [48, 64]}
+    for condition in small.get("conditions", {}).values():
+        if "train_size" in condition:
+            condition["train_size"] //= 1000
+    (file := tmp_path / "examples/papers/study.toml").parent.mkdir(parents=True)
+    file.write_text("".join(f"{key} = {toml(value)}\n" for key, value in small.items()))
+
+    results = depthtrials.run(file)
+    assert set(results.trials["state"]) == {"complete"}
+    assert results.comparisons.groupby(["condition", "test_set"]).ngroups == places
