@@ -179,13 +179,15 @@ def _build(
         return record, resize_image(sample.image, image_size), depth
 
     # A set's frames can differ in size.
-    tried = [decode(frame) for frame in frames[:: max(SAMPLED, len(frames) // SAMPLED)]]
-    if sizes := [each[1].nbytes + each[2].nbytes for each in tried if isinstance(each, tuple)]:
+    step = max(SAMPLED, len(frames) // SAMPLED)
+    early = {number: decode(frames[number]) for number in range(0, len(frames), step)}
+    if sizes := [e[1].nbytes + e[2].nbytes for e in early.values() if isinstance(e, tuple)]:
         require_room(folder.parent, len(frames) * sum(sizes) // len(sizes), "The frames")
     records, problems = [], []
     folder.mkdir()
     with (folder / "images").open("wb") as images, (folder / "depths").open("wb") as depths:
-        for done, result in enumerate(_in_parallel(decode, frames), start=1):
+        results = _in_parallel(lambda n: early.get(n) or decode(frames[n]), range(len(frames)))
+        for done, result in enumerate(results, start=1):
             if isinstance(result, InputError):
                 problems.append(result)
                 continue

@@ -32,7 +32,8 @@ def _halves_each_channel(layer: nn.Conv2d) -> bool:
 
 def softplus(values: Tensor) -> Tensor:
     """To 0.1 µm. torch's own is exact far below that, and takes five times as long on a CPU."""
-    return (values.clamp(max=LINEAR).exp() + 1).log() + (values - LINEAR).relu()
+    capped = values.clamp(max=LINEAR)
+    return (capped.exp() + 1).log() + (values - capped)
 
 
 def channel_means(maps: Tensor) -> Tensor:
