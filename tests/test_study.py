@@ -102,9 +102,9 @@ def test_compare_gives_the_studys_comparisons_from_its_files(finished):
     scores, luck = (
         pd.read_csv(finished.folder / f"report/{n}.csv") for n in ("scores", "search_luck")
     )
-    pd.testing.assert_frame_equal(
-        depthtrials.compare(scores, "l2", search_luck=luck), finished.comparisons
-    )
+    # Only a study knows its number of trials, and so how many to advise.
+    expected = finished.comparisons.replace(r" \(set trials = .*\)", "", regex=True)
+    pd.testing.assert_frame_equal(depthtrials.compare(scores, "l2", search_luck=luck), expected)
 
 
 def test_every_seed_is_reported_and_the_winner_is_chosen_on_validation(finished):
