@@ -98,7 +98,7 @@ def workshop(file: Path) -> Workshop:
 @dataclass(frozen=True)
 class Timed:
     trained: Trained
-    epochs: list[float]  # seconds, without validation
+    epochs: list[float]  # seconds, of the steps alone
     validations: list[float]
 
 
@@ -106,22 +106,24 @@ def timed_run(
     shop: Workshop, loss: str = "l1", seed: int = 1, rate: float = 1e-3, saves: bool = True
 ) -> Timed:
     """One training as a worker does it, and with its checkpoints if it `saves`."""
-    starts, ends = [], [time.perf_counter()]
+    starts, epochs, validations = [time.perf_counter()], [], []
 
     def validate(network: DepthNetwork) -> float:
-        float(next(network.decoder.parameters()).detach().sum())  # waits for the device
-        starts.append(time.perf_counter())
+        trained_at = time.perf_counter()  # the loop has just waited for the device
         score = shop.task.validate(network)
-        ends.append(time.perf_counter())
+        epochs.append(trained_at - starts[-1])
+        validations.append(time.perf_counter() - trained_at)
         return score
+
+    def on_epoch(curve: Sequence[float]) -> None:
+        starts.append(time.perf_counter())
 
     run = Run(losses.find(loss), {"learning_rate": rate}, Condition(), seed)
     checkpoint = Checkpoint(shop.folder.cache / "checkpoint")
     checkpoint.due = checkpoint.due if saves else np.inf
-    trained = train(shop.bench, replace(shop.task, validate=validate), run, len, checkpoint)
+    trained = train(shop.bench, replace(shop.task, validate=validate), run, on_epoch, checkpoint)
     checkpoint.path.unlink(missing_ok=True)
-    epochs, validations = np.subtract(starts, ends[:-1]), np.subtract(ends[1:], starts)
-    return Timed(trained, epochs.tolist(), validations.tolist())
+    return Timed(trained, epochs, validations)
 
 
 def test_scores(shop: Workshop, network: DepthNetwork) -> np.ndarray:

@@ -89,53 +89,54 @@ class UNet(Decoder):
         return self.metres(current, self.output_size)
 
 
-class Head(Decoder):
-    """A small head for frozen features, with output at four times their size."""
+class Small(Decoder):
+    """For frozen features, with output at four times their size."""
 
-    maps = 3
     joined = True
-    default_widths = (128, 64, 32)
 
     def __init__(
         self, shapes: Sequence[torch.Size], size: Size, widths: Sequence[int], start: float
     ) -> None:
         super().__init__(shapes, size, widths, start)
         channels, rows, columns = shapes[0]
-        self.output_size = (4 * rows, 4 * columns)
-        self.coarse = nn.Sequential(block(channels, widths[0], 1), block(widths[0], widths[1]))
-        self.fine = block(widths[1], widths[2])
+        self.half_size, self.output_size = (2 * rows, 2 * columns), (4 * rows, 4 * columns)
+        self.build(channels, widths)
         self.metres = Metres(widths[2], start, upscale=2)
 
+    def build(self, channels: int, widths: Sequence[int]) -> None:
+        raise NotImplementedError
+
+
+class Head(Small):
+    maps = 3
+    default_widths = (128, 64, 32)
+
+    def build(self, channels: int, widths: Sequence[int]) -> None:
+        self.coarse = nn.Sequential(block(channels, widths[0], 1), block(widths[0], widths[1]))
+        self.fine = block(widths[1], widths[2])
+
     def forward(self, maps: list[Tensor]) -> Tensor:
-        rows, columns = self.output_size
-        return self.metres(self.fine(resized(self.coarse(maps[0]), (rows // 2, columns // 2))))
+        return self.metres(self.fine(resized(self.coarse(maps[0]), self.half_size)))
 
 
-class Lean(Decoder):
-    """As `Head`, in under half the time: it enlarges only its last maps, and sees their mean."""
+class Lean(Small):
+    """Twice as fast as `Head`: it enlarges only its last maps. It also sees its maps' mean."""
 
     maps = 2
-    joined = True
     default_widths = (64, 32, 16)
 
-    def __init__(
-        self, shapes: Sequence[torch.Size], size: Size, widths: Sequence[int], start: float
-    ) -> None:
-        super().__init__(shapes, size, widths, start)
-        channels, rows, columns = shapes[0]
-        self.output_size = (4 * rows, 4 * columns)
+    def build(self, channels: int, widths: Sequence[int]) -> None:
         self.first, self.second = block(channels, widths[0], 1), block(widths[0], widths[1])
         self.scene = nn.Linear(widths[0], widths[1])  # how far a thing is depends on the whole room
         self.third = block(widths[1], widths[2])
-        self.metres = Metres(widths[2], start, upscale=2)
 
     def forward(self, maps: list[Tensor]) -> Tensor:
-        pixels, (rows, columns) = self.first(maps[0]), self.output_size
+        pixels = self.first(maps[0])
         scene = self.scene(channel_means(pixels).flatten(1))[..., None, None]
         convolution, norm, relu = self.second
         # After the norm, which in a batch of one would cancel it.
         mixed = relu(norm(convolution(pixels)) + scene)
-        return self.metres(self.third(mixed), (rows // 2, columns // 2))
+        return self.metres(self.third(mixed), self.half_size)
 
 
 class UpProjection(nn.Module):
