@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/depthtrials demo
 
 test: .venv/installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 benchmarks: .venv/installed
 	$(BIN)/python -m benchmarks

@@ -13,7 +13,6 @@ from pathlib import Path
 from depthtrials import losses
 from depthtrials.common.progress import silent
 from depthtrials.data.cache import cached
-from depthtrials.models import DepthNetwork
 from depthtrials.study.settings import read_settings
 from depthtrials.training.bench import Bench
 from depthtrials.training.checkpoints import Checkpoint
@@ -21,6 +20,7 @@ from depthtrials.training.evaluation import Truth
 from depthtrials.training.hardware import Hardware
 from depthtrials.training.loop import Task, train
 from depthtrials.training.settings import Condition, Run
+from depthtrials.training.validation import Validation
 
 FRAMES = 8
 STUDY = """
@@ -50,10 +50,7 @@ def main() -> None:
         labelled = cached(source, frames, folder, size, bench.label_size)
         truth = Truth(cached(source, frames, folder, size), source, bench.hardware)
         inputs = bench.inputs(labelled, (), silent)
-
-        def validate(network: DepthNetwork) -> float:
-            return truth.score(truth.predictor(network, inputs), ["delta1"])["delta1"].mean()
-
+        validate = Validation(truth, inputs, "delta1", bench.label_size)
         trained = train(
             bench,
             Task(labelled, inputs, "delta1", validate),

@@ -12,6 +12,7 @@ from depthtrials.common.spaces import Range
 from depthtrials.study import recipe
 from depthtrials.study.draws import draw
 from depthtrials.study.settings import read_settings
+from depthtrials.study.template import write_template
 from tests.studies import study_file
 
 ROOT = Path(__file__).parent.parent
@@ -68,12 +69,12 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
 @pytest.mark.parametrize("name", ["fast", "paper"])
 def test_the_template_is_valid_also_with_every_example_switched_on(tmp_path, name):
     path = tmp_path / "study.toml"
-    recipe.write_template(name, path)
+    write_template(name, path)
     settings = read_settings(path)
     assert (len(settings.losses), settings.plan.runs) == (12, {"fast": 276, "paper": 552}[name])
     assert settings.data.train.path == tmp_path / "datasets/nyu"
     with pytest.raises(InputError, match="already exists"):
-        recipe.write_template(name, path)
+        write_template(name, path)
     path.write_text(re.sub(r"(?m)^# (?=[\w.]+ = |\[)", "", path.read_text()))
     switched_on = read_settings(path)
     assert (switched_on.model, switched_on.training) == (settings.model, settings.training)

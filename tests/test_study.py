@@ -146,9 +146,20 @@ def test_saved_models_give_the_stored_scores_and_search_luck(tmp_path):
 def test_frozen_features_are_computed_once(tmp_path, monkeypatch):
     computed, compute = [], inputs.Features._compute
     monkeypatch.setattr(inputs.Features, "_compute", lambda *a: computed.append(1) or compute(*a))
-    run(tmp_path)
+    first = run(tmp_path)
     run(tmp_path, {"losses": ["l2", "l1", "huber"]})
     assert len(computed) == 3  # training, validation and test
+
+    # A study beside it borrows them, though it shuffles the frames differently.
+    file = study_file(tmp_path, {"search.seed": 1})
+    beside = depthtrials.run(file, first.folder.with_name("beside"))
+    assert len(computed) == 3
+    alone = depthtrials.run(file, tmp_path / "far/away/alone")
+    assert len(computed) == 6
+    pd.testing.assert_frame_equal(beside.scores, alone.scores, check_exact=True)
+
+    depthtrials.run(study_file(tmp_path, {"training.size": [64, 64]}), first.folder.with_name("b"))
+    assert len(computed) == 9
 
 
 class TestResuming:

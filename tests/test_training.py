@@ -26,7 +26,8 @@ recipes = pytest.mark.parametrize("recipe", [{}, PAPER, EDGES], ids=["fast", "pa
 class Trainer:
     def __init__(self, folder, device, changes=None):
         settings = read_settings(study_file(folder, changes))
-        self.shop = shop = Workshop(settings, Folder.open(folder, new=True), device, silent)
+        out = Folder.open(folder / device, new=True)
+        self.shop = shop = Workshop(settings, out, device, silent)
         shop.prepare()
         self.folder = folder
         self.task = loop.Task(shop.datasets[TRAIN].frames, shop.inputs[TRAIN], "rms", self.validate)

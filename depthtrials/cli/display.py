@@ -11,7 +11,7 @@ import rich.progress
 from rich.console import Console
 
 from depthtrials.common.progress import Progress, duration
-from depthtrials.reports import terminal, wording
+from depthtrials.reports import answers, terminal, wording
 from depthtrials.reports.results import Results
 
 if TYPE_CHECKING:  # `compare` need not wait for SQLAlchemy
@@ -63,8 +63,8 @@ def show_results(results: Results, report: Path | None) -> None:
     analysis = results.analysis
     for condition in results.models:
         primary = next(place for place in analysis.places if place[0] == condition)
-        pick = wording.answer(analysis.lead(primary), results.records).pick
-        for words, file in wording.models_to_use(results.records, condition, pick):
+        pick = answers.answer(analysis.lead(primary), results.records).pick
+        for words, file in answers.models_to_use(results.records, condition, pick):
             out.print(f"{words}: {results.folder / file}", soft_wrap=True)
     if report:
         out.print(f"Report: {report / 'index.html'}", soft_wrap=True)

@@ -2,20 +2,19 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 from depthtrials.cli.importing import lasting_imports
 from depthtrials.cli.options import Device
+from depthtrials.common.choices import Alignment, Format
 from depthtrials.common.errors import InputError
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file of a study's models/.")]
 Network = Annotated[
     str | None, typer.Option(metavar="FILE.py:NAME", help="The code of a network of your own.")
 ]
-Format = Literal["png", "npy"]
-Alignment = Literal["none", "median", "scale-shift", "inverse"]
 
 
 def _text(metavar: str, meaning: str) -> Any:

@@ -36,7 +36,7 @@ def init(
     ] = None,
 ) -> None:
     """Write a commented study file to start from."""
-    from depthtrials.study.recipe import write_template
+    from depthtrials.study.template import write_template
 
     write_template(recipe, file, frames, unit)
     first = "" if frames else " Fetch its data, or correct its paths."

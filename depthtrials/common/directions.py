@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from depthtrials.common.errors import unknown
+
 LOWER, HIGHER = -1, 1
 
 DIRECTIONS = {
@@ -18,6 +20,12 @@ DIRECTIONS = {
     "boundary_f1": HIGHER,
 }
 EXTRA = ("kld", "boundary_f1")  # slow, and so computed only on request
+
+
+def require_extra(names: Sequence[str]) -> None:
+    for name in names:
+        if name not in EXTRA:
+            raise unknown("extra metric", name, EXTRA)
 
 
 def badness(metric: str, value: float) -> float:

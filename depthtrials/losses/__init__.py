@@ -8,8 +8,9 @@ from pathlib import Path
 
 from depthtrials.common import own_code
 from depthtrials.common.errors import InputError, unknown
+from depthtrials.common.plugins import import_every_module
 from depthtrials.common.spaces import Range, Space, corners
-from depthtrials.losses import contract, edges, robust, standard, superset  # noqa: F401
+from depthtrials.losses import contract
 from depthtrials.losses.base import REGISTRY, Loss, masked_mean, parameter, register
 from depthtrials.losses.sums import sum_of
 
@@ -25,6 +26,8 @@ __all__ = [
     "register",
     "search_space",
 ]
+
+import_every_module(__name__)  # each registers its losses
 
 
 def names() -> list[str]:

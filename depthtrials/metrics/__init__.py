@@ -8,7 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from depthtrials.common.errors import DivergenceError, InputError, some_of, unknown
+from depthtrials.common.directions import require_extra
+from depthtrials.common.errors import DivergenceError, InputError, some_of
 from depthtrials.metrics.edges import EDGE_METRICS, LEAST_VALID
 from depthtrials.metrics.formulas import FORMULAS, Errors
 
@@ -34,8 +35,7 @@ def score(
     `extra_metrics` are "kld" and "boundary_f1"; the latter is NaN where the truth has no edge.
     """
     extra_metrics = [extra_metrics] if isinstance(extra_metrics, str) else extra_metrics
-    for name in set(extra_metrics) - EDGE_METRICS.keys():
-        raise unknown("extra metric", name, EDGE_METRICS)
+    require_extra(extra_metrics)
     predicted, truth = _batch(prediction), _batch(target)
     kept = torch.ones_like(truth) if mask is None else _batch(mask)
     if len(predicted) != len(truth) or kept.shape != truth.shape:

@@ -4,11 +4,11 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from PIL import Image
 
+from depthtrials.common.choices import Format
 from depthtrials.common.errors import InputError, refuse, some_of
 from depthtrials.common.files import atomically
 from depthtrials.common.painting import DEPTH_COLOURS, painted
@@ -17,7 +17,6 @@ from depthtrials.models.network import DepthNetwork
 
 log = logging.getLogger(__name__)
 
-Format = Literal["png", "npy"]
 PICTURES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".ppm", ".pgm", ".heic"}
 PREVIEW = ".preview.jpg"
 PREVIEW_SIDE = 1024

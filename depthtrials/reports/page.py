@@ -9,7 +9,15 @@ from plotly.offline import get_plotlyjs
 
 from depthtrials.common.progress import duration
 from depthtrials.common.records import Records
-from depthtrials.reports import charts, contest_figures, pictures, side_by_side, wording
+from depthtrials.reports import (
+    answers,
+    charts,
+    contest_figures,
+    notes,
+    pictures,
+    side_by_side,
+    wording,
+)
 from depthtrials.reports.analysis import Analysis
 from depthtrials.reports.charts import Figure
 from depthtrials.reports.contest import Contest
@@ -84,6 +92,8 @@ class Page:
         environment.filters["condition"] = wording.condition
         helpers: dict[str, Any] = {
             "wording": wording,
+            "answers": answers,
+            "notes": notes,
             "contest_figures": contest_figures,
             "pictures": pictures,
             "results_table": results_table,

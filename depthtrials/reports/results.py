@@ -10,7 +10,7 @@ import pandas as pd
 from depthtrials.common.errors import InputError
 from depthtrials.common.files import atomically
 from depthtrials.common.records import Records
-from depthtrials.reports import tables, wording
+from depthtrials.reports import lookups, tables
 from depthtrials.reports.analysis import Analysis
 from depthtrials.reports.tidying import FORMULA
 
@@ -58,7 +58,7 @@ class Results:
         """For each condition, the file of the final run that is best on validation."""
         if not self.records:
             return {}
-        best = wording.best_runs(self.records).drop_duplicates("condition")
+        best = lookups.best_runs(self.records).drop_duplicates("condition")
         return {run.condition: self.folder / run.model for run in best.itertuples()}
 
     @property

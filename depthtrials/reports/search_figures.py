@@ -10,7 +10,7 @@ from depthtrials.common.records import Records
 from depthtrials.common.spaces import Range, is_searched
 from depthtrials.reports import charts, luck
 from depthtrials.reports.charts import Figure
-from depthtrials.reports.wording import rows
+from depthtrials.reports.lookups import rows
 
 SYMBOLS = {"complete": "circle", "pruned": "circle-open", "diverged": "x"}
 

@@ -1,6 +1,6 @@
 """Is a difference between two losses real? The doubt comes from seeds, scenes and the search.
 
-docs/statistics.md gives the method and its reasons.
+docs/report.md gives the method and its reasons.
 """
 
 import math
@@ -89,11 +89,7 @@ class Difference:
 
 
 def difference(
-    scores: np.ndarray,
-    baseline: np.ndarray,
-    scenes: Scenes,
-    paired: bool = True,
-    search_variance: float = 0.0,
+    scores: np.ndarray, baseline: np.ndarray, scenes: Scenes, paired: bool = True
 ) -> Difference:
     """Both are (seeds, images), with two seeds or more. `paired` rows share their seed."""
     by_image = scores.mean(0) - baseline.mean(0)
@@ -114,7 +110,6 @@ def difference(
         seed_degrees,
         scene_variance if scene_variance > trace else 0.0,
         scenes.degrees,
-        search_variance,
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from depthtrials.common.records import Records
-from depthtrials.reports import wording
+from depthtrials.reports import lookups, wording
 from depthtrials.reports.analysis import Analysis, Place
 from depthtrials.reports.contest import Contest
 
@@ -42,11 +42,11 @@ def results_table(
     contests.sort(key=lambda each: each.metric != analysis.metrics[0])
     headers = [f"{each.metric} {'↑' if each.direction > 0 else '↓'}" for each in contests]
     rows = [Row(loss, [_cell(each, loss) for each in contests]) for loss in contests[0].contenders]
-    if floor := wording.floor(records, place):
+    if floor := lookups.floor(records, place):
         cells = [Cell(wording.number(floor[each.metric], each.baseline.mean)) for each in contests]
         rows.append(Row(FLOOR, cells, is_floor=True))
         if not only:
-            scores = wording.rows(analysis.scores, condition=place[0], test_set=place[1])
+            scores = lookups.rows(analysis.scores, condition=place[0], test_set=place[1])
             scales = scores.groupby("loss", observed=True)["scale"].agg(
                 lambda s: s.to_numpy().mean()
             )

@@ -7,7 +7,7 @@ from rich.console import Group, JustifyMethod, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from depthtrials.reports import wording
+from depthtrials.reports import answers, notes, wording
 from depthtrials.reports.analysis import Analysis, Place
 from depthtrials.reports.results import Results
 from depthtrials.reports.tables import results_table
@@ -24,8 +24,8 @@ def verdicts(results: Results) -> RenderableType:
         for place in analysis.places:
             if place[0] == condition and (analysis.lead(place).ranking or not results.unfinished):
                 parts += _section(results, analysis, place)
-        parts += map(Text, wording.search_notes(records, condition) if records else [])
-    parts += [Text(caution, "yellow") for caution in wording.cautions(analysis, records)]
+        parts += map(Text, notes.search_notes(records, condition) if records else [])
+    parts += [Text(caution, "yellow") for caution in notes.cautions(analysis, records)]
     return Group(*parts)
 
 
@@ -59,7 +59,7 @@ def _section(results: Results, analysis: Analysis, place: Place) -> Iterator[Ren
             for row in scores.rows
         ),
     )
-    if warning := wording.below_floor(analysis, records, place):
+    if warning := notes.below_floor(analysis, records, place):
         yield Text(warning, "bold red")
     if contest.against_baseline:
         headers = [f"against {contest.baseline.name}", "verdict", f"Δ {contest.metric}"]
@@ -76,8 +76,8 @@ def _section(results: Results, analysis: Analysis, place: Place) -> Iterator[Ren
         yield Text()
         yield table([*headers, "95% interval", "adjusted p"], rows, left=2)
         for field in ("note", "advice"):
-            yield from (Text(remark, "dim") for remark in wording.remarks(contest, field))
-    answer = wording.answer(contest, records)
+            yield from (Text(remark, "dim") for remark in notes.remarks(contest, field))
+    answer = answers.answer(contest, records)
     yield Text.assemble("\n", (answer.headline, "bold"), " ", " ".join(answer.sentences))
     if answer.parameters:
         yield Text(answer.parameters)

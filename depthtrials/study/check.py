@@ -1,5 +1,6 @@
 """What a study will cost, from a few timed steps on a few of its frames."""
 
+import copy
 import math
 import resource
 import shutil
@@ -86,7 +87,8 @@ def _estimate(shop: Workshop, scratch: Path) -> tuple[float, int]:
         scale = len(dataset.frames) / len(few)
         disk += sum(file.stat().st_size for file in dataset.frames.folder.iterdir())
         if isinstance(inputs, Features):
-            encoding += scale * (time.perf_counter() - started)
+            is_missing = shop.unbuilt(key) > 0
+            encoding += is_missing * scale * (time.perf_counter() - started)
             disk += round(scale * inputs.features.nbytes)
         if key == TRAIN:
             step = _step_seconds(shop, Task(few, inputs, plan.metric, lambda _: 0), scratch)
@@ -113,8 +115,8 @@ def _estimate(shop: Workshop, scratch: Path) -> tuple[float, int]:
 
 
 def _step_seconds(shop: Workshop, task: Task, scratch: Path) -> float:
-    bench, plan, ends = shop.bench, shop.settings.plan, list[float]()
-    settings = bench.training
+    bench, plan, ends = copy.copy(shop.bench), shop.settings.plan, list[float]()
+    bench.training = bench.training.model_copy(update={"epochs": 1000})
 
     def on_epoch(curve: Sequence[float]) -> None:
         ends.append(time.perf_counter())
@@ -125,14 +127,13 @@ def _step_seconds(shop: Workshop, task: Task, scratch: Path) -> float:
     drawn = draw(plan.spaces[plan.baseline], 0, 0) | {"learning_rate": 1e-8}
     run = Run(shop.settings.kinds[plan.baseline], drawn, Condition(), seed=0)
     (checkpoint := Checkpoint(scratch / "unused")).due = math.inf
-    bench.training, started = settings.model_copy(update={"epochs": 1000}), time.perf_counter()
+    started = time.perf_counter()
     with suppress(_Enough):
         train(bench, task, run, on_epoch, checkpoint)
-    bench.training = settings
     epoch = (
         (ends[-1] - ends[0]) / (len(ends) - 1) if len(ends) > 1 else time.perf_counter() - started
     )
-    return epoch / math.ceil(len(task.frames) / settings.batch_size)
+    return epoch / math.ceil(len(task.frames) / bench.training.batch_size)
 
 
 def _timed(job: Callable[[], object]) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 
 from depthtrials.models import ModelSettings
 from depthtrials.study.parameters import SHARED
-from depthtrials.study.settings import Settings
+from depthtrials.study.settings import Settings, data_tables
 from depthtrials.training.optimiser import OptimiserParameters
 
 ABSENT = object()
@@ -18,8 +18,7 @@ def decisive(settings: Settings) -> dict[str, Any]:
         mode="json",
         include={"recipe", "metric", "data", "search", "model", "training", "conditions"},
     )
-    data = values["data"]
-    for source in [data["train"], data["validation"], *data["test"].values()]:
+    for source in data_tables(values):
         source.pop("path", None)
     if isinstance(settings.model, ModelSettings):
         values["model"]["pretrained"] = bool(settings.model.pretrained)

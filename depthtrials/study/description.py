@@ -9,7 +9,7 @@ from depthtrials.models import OwnNetwork
 from depthtrials.study import recipe
 from depthtrials.study.datasets import DataSet
 from depthtrials.study.decisive import decisive, differences, shown
-from depthtrials.study.settings import Settings
+from depthtrials.study.settings import Settings, data_tables
 from depthtrials.training.hardware import Hardware
 
 
@@ -39,11 +39,7 @@ def _departures(settings: Settings) -> list[str]:
     given = settings.model_dump(
         include={"name", "recipe", "losses", "code_path", "data", "conditions"}
     )
-    for source in [
-        given["data"]["train"],
-        given["data"]["validation"],
-        *given["data"]["test"].values(),
-    ]:
+    for source in data_tables(given):
         for key in source.keys() - {"kind", "path", "unit", "count", "seed"}:
             del source[key]
     if isinstance(settings.model, OwnNetwork):

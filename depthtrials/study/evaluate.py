@@ -1,37 +1,33 @@
 """Scoring saved models, or another tool's predictions, by a study's rules."""
 
-import logging
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from depthtrials import metrics, models
-from depthtrials.common.directions import EXTRA
-from depthtrials.common.errors import DivergenceError, InputError, refuse, some_of, under, unknown
-from depthtrials.common.images import Size, is_across
+from depthtrials.common.choices import Alignment
+from depthtrials.common.directions import require_extra
+from depthtrials.common.errors import DivergenceError, InputError, refuse, some_of, under
+from depthtrials.common.images import Size
 from depthtrials.common.progress import Progress, silent
-from depthtrials.data import decoding, units
-from depthtrials.data.cache import Record, cached
+from depthtrials.data import units
+from depthtrials.data.cache import cached
 from depthtrials.data.sample import Frame
 from depthtrials.data.source import Source
 from depthtrials.models.saving import read_about
-from depthtrials.study.audit import ODD, audit_depth
+from depthtrials.study import predictions
+from depthtrials.study.audit import audit_depth
 from depthtrials.study.datasets import DataSet
 from depthtrials.study.settings import PLAIN
-from depthtrials.training.alignment import Alignment, aligned
-from depthtrials.training.evaluation import Truth
+from depthtrials.training.alignment import aligned
+from depthtrials.training.evaluation import Pairs, Truth
 from depthtrials.training.hardware import Hardware
 from depthtrials.training.inputs import Features, Images, Inputs
 
-log = logging.getLogger(__name__)
-
-Pairs = Iterator[tuple[Tensor, Tensor]]
 UNUSED_SIZE = (32, 32)  # of the cached images, where nothing looks at them
 
 
@@ -52,8 +48,7 @@ def evaluate(
     progress: Progress = silent,
 ) -> pd.DataFrame:
     """As scores.csv, with the alignment and the rule. A subject is a model's file, or a folder."""
-    for name in set(options.extra_metrics) - set(EXTRA):
-        raise unknown("extra metric", name, EXTRA)
+    require_extra(options.extra_metrics)
     refuse([f"{path} does not exist. Correct the path." for path in subjects if not path.exists()])
     tables = []
     with tempfile.TemporaryDirectory() as cache:
@@ -79,7 +74,9 @@ def _scores(
 ) -> pd.DataFrame:
     network = None if subject.is_dir() else models.load(subject, options.network)
     about = read_about(subject) if network else {}
-    files = [] if network else _predictions(subject, frames, options)
+    if not network and options.unit is None and options.alignment == "none":
+        raise InputError("Say what unit the predictions are in, as in --prediction-unit mm.")
+    files = [] if network else predictions.find(subject, frames)
     hardware = Hardware.choose(options.device, about.get("precision", "float32"))
     size: Size = network.size if network else UNUSED_SIZE
     dataset = DataSet("", source, cached(source, frames, cache, size, None, progress))
@@ -100,7 +97,7 @@ def _scores(
             pairs = truth.pairs(truth.predictor(network.placed(hardware.device), inputs))
         else:
             unit = units.in_metres(options.unit) if options.alignment == "none" else None
-            pairs = _outside(files, unit, truth, problems)
+            pairs = predictions.pairs(files, unit, truth, problems)
         names = [*metrics.NAMES, *dict.fromkeys(options.extra_metrics)]
         try:
             table = truth.score_pairs(_fitted(pairs, truth, options.alignment, progress), names)
@@ -118,55 +115,6 @@ def _scores(
     labels = {key: options.labels.get(key, about.get(key, value)) for key, value in labels.items()}
     columns = labels | dataset.images() | table.to_dict("list")
     return pd.DataFrame(columns | {"alignment": options.alignment, "rule": dataset.facts()["rule"]})
-
-
-def _predictions(folder: Path, frames: list[Frame], options: Options) -> list[Path]:
-    """Each frame's file, which has its name or that of its picture."""
-    if options.unit is None and options.alignment == "none":
-        raise InputError("Say what unit the predictions are in, as in --prediction-unit mm.")
-    found = decoding.by_name(folder, decoding.DEPTH_SUFFIXES)
-    stems = [frame.files[0].stem if frame.files else frame.name for frame in frames]
-    namings = [
-        [frame.name for frame in frames],
-        *([stems] if len(set(stems)) == len(stems) else []),
-    ]
-    names = max(namings, key=lambda names: sum(name in found for name in names))
-    refuse([f"{folder / name}.* is missing." for name in names if name not in found])
-    if unused := sorted(found.keys() - set(names)):
-        log.warning("These are not frames of the set, and are not scored: %s.", some_of(unused))
-    return [found[name] for name in names]
-
-
-def _outside(files: list[Path], unit: float | None, truth: Truth, problems: list[str]) -> Pairs:
-    for frame, file in enumerate(files):
-        try:
-            values = _predicted(file, unit, truth.cached.records[frame])
-        except InputError as problem:
-            problems.append(str(problem))
-            values = np.ones((1, 1), np.float32)
-        maps = values, truth.cached.depth(frame)
-        predicted, depth = (torch.tensor(each, device=truth.hardware.device) for each in maps)
-        yield predicted[None, None], depth[None, None]
-
-
-def _predicted(file: Path, unit: float | None, true: Record) -> np.ndarray:
-    """`unit` is None for a prediction that is to be aligned."""
-    stored = decoding.stored_depth(file)
-    if is_across(stored.shape, true.shape):
-        raise InputError(f"{file} is {stored.shape} but its truth is {true.shape}. Turn it.")
-    if unit is None:
-        return stored.astype(np.float32)
-    if stored.dtype == np.uint16 and (stored == np.iinfo(np.uint16).max).any():
-        raise InputError(f"{file} has holes (65535), but a prediction must cover every pixel.")
-    values = stored.astype(np.float32) * unit
-    if true.readings and (
-        (median := np.median(values)) > ODD * true.median or median < true.median / ODD
-    ):
-        raise InputError(
-            f"{file} has a median of {median:.3g} m, against a true {true.median:.3g} m. "
-            "Correct --prediction-unit, or use --align."
-        )
-    return values
 
 
 def _fitted(pairs: Pairs, truth: Truth, how: Alignment, progress: Progress) -> Pairs:

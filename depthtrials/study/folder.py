@@ -4,6 +4,7 @@ import json
 import os
 import re
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -75,6 +76,13 @@ class Folder:
     @property
     def cache(self) -> Path:
         return self.path / "cache"
+
+    def borrow(self, file: Path) -> None:
+        """Links a missing file of the cache from a study beside this one. Its name says it all."""
+        for theirs in [] if file.exists() else self.path.parent.glob(f"*/cache/{file.name}"):
+            with suppress(OSError):  # on another disk, say; it is then computed
+                if theirs.stat().st_uid == self.cache.stat().st_uid:
+                    file.hardlink_to(theirs)
 
     @property
     def attempts(self) -> Path:

@@ -12,7 +12,7 @@ from depthtrials.common.own_code import is_own
 from depthtrials.common.progress import Progress
 from depthtrials.study import resume
 from depthtrials.study.queue import Queue, StudyChangedError
-from depthtrials.study.settings import Settings
+from depthtrials.study.settings import Settings, data_tables
 from depthtrials.study.status import read_status
 from depthtrials.study.storage import Storage
 from depthtrials.study.tables import Study
@@ -76,9 +76,7 @@ def _workshop(
 def _relocated(stored: dict[str, Any], moved: Mapping[Path, Path]) -> dict[str, Any]:
     """The settings with this machine's paths. Of several that match, the longest counts."""
     settings = copy.deepcopy(stored)
-    data = settings["data"]
-    places = [(source, "path") for source in [data["train"], data["validation"]]]
-    places += [(source, "path") for source in data["test"].values()]
+    places = [(source, "path") for source in data_tables(settings)]
     places += [(settings["model"], "pretrained")]
     if any(map(is_own, [*settings["losses"], settings["model"].get("network", "")])):
         places += [(settings, "code_path")]

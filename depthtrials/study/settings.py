@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from depthtrials import data, losses
-from depthtrials.common.directions import DIRECTIONS, EXTRA
+from depthtrials.common.directions import DIRECTIONS, EXTRA, require_extra
 from depthtrials.common.errors import InputError, under, unknown
 from depthtrials.common.own_code import OwnCode, is_own, require_compatible
 from depthtrials.common.sections import Section, UserPath
@@ -95,9 +95,7 @@ class Settings(Section):
     @field_validator("extra_metrics")
     @classmethod
     def _must_be_extra(cls, names: list[str]) -> list[str]:
-        for name in names:
-            if name not in EXTRA:
-                raise unknown("extra metric", name, EXTRA)
+        require_extra(names)
         return names
 
     @model_validator(mode="after")
@@ -143,6 +141,12 @@ class Settings(Section):
             test_sets=list(self.data.test),
             extra_metrics=[name for name in EXTRA if name in (*self.extra_metrics, self.metric)],
         )
+
+
+def data_tables(dumped: dict[str, Any]) -> list[dict[str, Any]]:
+    """Each `[data.*]` table of settings that were dumped."""
+    tables = dumped["data"]
+    return [tables["train"], tables["validation"], *tables["test"].values()]
 
 
 def read_settings(path: Path, defaults: dict[str, Any] | None = None) -> Settings:

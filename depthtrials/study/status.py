@@ -49,7 +49,7 @@ class ArmStatus:
     trials: tuple[int, int]  # done, planned
     seeds: tuple[int, int]
     diverged: int
-    best: float | None  # of the search, on validation
+    best: float | None  # on validation: of the search, or without one, of the final runs
     finished: bool
 
     def __str__(self) -> str:
@@ -147,8 +147,9 @@ def _arm_status(plan: Plan, arm: Arm, tallies: list[Tally]) -> ArmStatus:
     def done(phase: str) -> int:
         return sum(t.slots for t in tallies if t.phase == phase and t.state in RESULTS)
 
-    searched = [t for t in tallies if (t.phase, t.state) == (SEARCH, COMPLETE)]
-    ends = [end for tally in searched for end in (tally.lowest, tally.highest)]
+    phase = SEARCH if plan.trials(arm.loss) else FINAL
+    complete = [t for t in tallies if (t.phase, t.state) == (phase, COMPLETE)]
+    ends = [end for tally in complete for end in (tally.lowest, tally.highest)]
     finished = all(tally.state in RESULTS for tally in tallies)
     return ArmStatus(
         *arm,

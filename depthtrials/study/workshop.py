@@ -27,12 +27,12 @@ from depthtrials.study.settings import Settings
 from depthtrials.study.tables import COMPLETE, DIVERGED, FINAL, SCORING, Scores, Slot, TestSet
 from depthtrials.training.bench import Bench
 from depthtrials.training.checkpoints import Checkpoint
-from depthtrials.training.details import details, picture, preview
 from depthtrials.training.evaluation import Truth
 from depthtrials.training.hardware import Hardware
 from depthtrials.training.inputs import Inputs
 from depthtrials.training.loop import Task, train
 from depthtrials.training.settings import Run
+from depthtrials.training.showcase import Showcase
 from depthtrials.training.validation import Validation
 
 log = logging.getLogger(__name__)
@@ -65,6 +65,7 @@ class Workshop:
             for key, dataset in self.datasets.items()
             if key != TRAIN
         }
+        self.showcases = {key: Showcase(truth) for key, truth in self.truths.items()}
         self.inputs: dict[str, Inputs] = {}
         self._require_edges()
 
@@ -94,7 +95,7 @@ class Workshop:
                 study_id=self.folder.id,
                 name=name,
                 images=self.datasets[test_key(name)].images(),
-                preview=preview(self.truths[test_key(name)]),
+                preview=self.showcases[test_key(name)].preview(),
             )
             for name in self.settings.data.test
         ]
@@ -122,12 +123,15 @@ class Workshop:
             if (match := CACHE_ENTRY.fullmatch(entry.name)) and match[1] not in used:
                 remove(entry)
 
+    def unbuilt(self, key: str) -> int:
+        """The bytes of this set's features that neither this study nor a neighbour has."""
+        frames, kinds = self.datasets[key].frames, self.augmentation(key)
+        self.folder.borrow(self.bench.features_path(frames, kinds))
+        return self.bench.unbuilt(frames, kinds)
+
     def prepare(self) -> None:
         """Completes the cache."""
-        unbuilt = [
-            self.bench.unbuilt(d.frames, self.augmentation(d.key)) for d in self.datasets.values()
-        ]
-        require_room(self.folder.cache, sum(unbuilt), "The features")
+        require_room(self.folder.cache, sum(map(self.unbuilt, self.datasets)), "The features")
         for key, dataset in self.datasets.items():
             progress = dataset.progress(self.progress)
             self.inputs[key] = self.bench.inputs(dataset.frames, self.augmentation(key), progress)
@@ -172,7 +176,7 @@ class Workshop:
             models.save(trained.network, path, about | best | {"metric": task.metric}, is_final)
         if is_final:
             predict = truth.predictor(trained.network, self.inputs[VALIDATION])
-            picture(truth, predict).save(attempt.picture)
+            self.showcases[VALIDATION].picture(predict).save(attempt.picture)
         return Outcome(
             COMPLETE, fields | best, attempt.model, attempt.picture if is_final else None
         )
@@ -183,12 +187,12 @@ class Workshop:
             network = self.bench.network()
             for slot, name in unscored:
                 restore(network, self.folder.path / str(slot.model))
-                truth = self.truths[test_key(name)]
-                predict = truth.predictor(network, self.inputs[test_key(name)])
+                truth, showcase = self.truths[key := test_key(name)], self.showcases[key]
+                predict = truth.predictor(network, self.inputs[key])
                 rows.append(row := Scores(slot_id=slot.id, test_set=name))
                 with suppress(DivergenceError):  # which leaves the row without scores
                     row.columns = _storable(truth.score(predict, self.metrics)).to_dict("list")
-                    row.details = details(truth, predict) if slot.phase == FINAL else None
+                    row.details = showcase.details(predict) if slot.phase == FINAL else None
         return Outcome(COMPLETE, {"seconds": time.perf_counter() - started}, scores=rows)
 
     def augmentation(self, key: str) -> tuple[Augmentation, ...]:

@@ -1,11 +1,9 @@
 """Fitting a relative prediction to its image's truth, for models that know no metres."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor
 
-Alignment = Literal["none", "median", "scale-shift", "inverse"]
+from depthtrials.common.choices import Alignment
 
 
 def aligned(prediction: Tensor, truth: Tensor, how: Alignment, farthest: float) -> Tensor:

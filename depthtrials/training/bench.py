@@ -15,12 +15,13 @@ from torch import Tensor
 from depthtrials.common.files import digest
 from depthtrials.common.images import Size
 from depthtrials.common.progress import Progress
+from depthtrials.data import cache
 from depthtrials.data.augmentation import Augmentation
-from depthtrials.data.cache import VERSION, Cached
+from depthtrials.data.cache import Cached
 from depthtrials.data.noise import add_noise
 from depthtrials.models import DepthNetwork, ModelSettings, OwnNetwork
 from depthtrials.training.hardware import Hardware
-from depthtrials.training.inputs import Features, Images, Inputs, stored_shape
+from depthtrials.training.inputs import VERSION, Features, Images, Inputs, stored_shape
 from depthtrials.training.settings import Condition, TrainingSettings
 
 
@@ -65,10 +66,9 @@ class Bench:
 
     def features_path(self, cached: Cached, kinds: Collection[Augmentation]) -> Path:
         source = (
-            VERSION,
-            "int8",
+            (cache.VERSION, VERSION),
             self.encoder.shapes if self.caches_features else None,
-            cached.fingerprint(),
+            sorted((record.name, record.content) for record in cached.records),
             self.model.model_dump(include={"encoder"}),
             self.weights,
         )

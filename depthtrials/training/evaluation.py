@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import cached_property
 
@@ -21,6 +21,7 @@ from depthtrials.training.inputs import Features, Inputs
 
 BATCH = 16
 Predict = Callable[[Tensor], Tensor]  # frame numbers, to (B, 1, h, w)
+Pairs = Iterator[tuple[Tensor, Tensor]]  # of prediction and truth
 
 
 class Truth:
@@ -50,7 +51,7 @@ class Truth:
         if not torch.stack(finite).all():
             raise DivergenceError("a prediction is not finite")
 
-    def pairs(self, predict: Predict) -> Iterator[tuple[Tensor, Tensor]]:
+    def pairs(self, predict: Predict) -> Pairs:
         """Prediction and truth for all frames in order, in batches of one shape."""
         # A GPU wants few large operations; on a CPU, one map at a time stays in the cache.
         together, records = BATCH if self.hardware.is_cuda else 1, self.cached.records
@@ -71,9 +72,7 @@ class Truth:
         return self.score_pairs(self.pairs(predict), names)
 
     @torch.no_grad()
-    def score_pairs(
-        self, pairs: Iterable[tuple[Tensor, Tensor]], names: Sequence[str]
-    ) -> pd.DataFrame:
+    def score_pairs(self, pairs: Pairs, names: Sequence[str]) -> pd.DataFrame:
         plain = [name for name in names if name in metrics.NAMES]
         of_edges = [name for name in names if name in EDGE_METRICS and self.is_dense]
         rows = []

@@ -33,7 +33,8 @@ class Hardware:
         return self.device.type == "cuda"
 
     def __str__(self) -> str:
-        cpu = f"{platform.machine()} CPU with {torch.get_num_threads()} threads"
+        threads = torch.get_num_threads()
+        cpu = f"{platform.machine()} CPU with {threads} thread{'s' * (threads > 1)}"
         name = torch.cuda.get_device_name(self.device) if self.is_cuda else cpu
         return f"{name}, in {str(self.dtype).removeprefix('torch.')}"
 

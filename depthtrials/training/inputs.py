@@ -18,6 +18,7 @@ from depthtrials.models.encoders import Encoder
 from depthtrials.models.network import from_bytes
 from depthtrials.training.hardware import Hardware
 
+VERSION = 2  # of the features' file; raise it when the same frames would give other bytes
 BATCH = 8  # frames that pass the encoder together
 
 
@@ -51,6 +52,9 @@ class Features:
         self.kinds, self.dtype = kinds, hardware.dtype
         self.size, shape = encoder.shapes[0][1:], stored_shape(cached, encoder, kinds)
         self.views = shape[0] // len(cached)
+        # Stored by name, so that studies which shuffle their frames differently share the file.
+        self.order = np.argsort([record.name for record in cached.records])
+        self.places = torch.from_numpy(np.argsort(self.order)).to(hardware.device)
         if not path.exists():
             require_room(path.parent, math.prod(shape), "The features")
         build_once(path, lambda file: self._compute(file, cached, encoder, hardware, progress))
@@ -64,7 +68,7 @@ class Features:
             for first in range(0, len(cached), BATCH):
                 count = min(BATCH, len(cached) - first)
                 # Always a whole batch: its size picks the kernels, and so the last bits.
-                frames = cached.images[first + np.arange(BATCH) % count]
+                frames = cached.images[self.order[first + np.arange(BATCH) % count]]
                 images = from_bytes(torch.from_numpy(frames).to(hardware.device))
                 views = [packed(encoder(v)[0]) for v in (images, images.flip(-1))[: self.views]]
                 file.write(torch.stack(views, dim=1)[:count].cpu().numpy().data)
@@ -72,7 +76,7 @@ class Features:
 
     def fetch(self, frames: Tensor, dice: Tensor | None = None) -> Tensor:
         mirrored = 0 if dice is None else augmentation.flipped(dice, self.kinds)
-        return take(self.features, frames * self.views + mirrored)
+        return take(self.features, self.places[frames] * self.views + mirrored)
 
     def predict(self, network: DepthNetwork, batch: Tensor, dice: Tensor | None = None) -> Tensor:
         maps = unpacked(batch, self.dtype).unflatten(1, self.size)

@@ -1,7 +1,5 @@
 """One module per data set. Each defines a `Source`, which registers under its `kind`."""
 
-import importlib
-import pkgutil
+from depthtrials.common.plugins import import_every_module
 
-for module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{module.name}")
+import_every_module(__name__)

@@ -1,0 +1,58 @@
+"""The commands that write a report."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import depthtrials
+from depthtrials.cli.options import StorageUrl, StudyFolder
+
+
+def report(folder: StudyFolder, storage: StorageUrl = None) -> None:
+    """Write the report from what is stored, also for an unfinished study."""
+    from depthtrials.cli import display
+
+    results = depthtrials.load(folder, storage=storage)
+    results.write(folder / "report")
+    display.show_results(results, results.folder / "report")
+
+
+def _names(meaning: str) -> Any:
+    return typer.Option(metavar="NAME", help=f"{meaning} Can be repeated.")
+
+
+def compare(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE.csv...")],
+    baseline: Annotated[str, typer.Option(metavar="NAME", help="The loss to compare with.")],
+    metric: Annotated[list[str] | None, _names("Compare only this metric.")] = None,
+    search_luck: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="As a study's search_luck.csv.")
+    ] = None,
+    higher_is_better: Annotated[list[str] | None, _names("A metric of your own.")] = None,
+    lower_is_better: Annotated[list[str] | None, _names("A metric of your own.")] = None,
+    margin: Annotated[
+        float, typer.Option(help="Share of the baseline's mean that counts as equivalent.")
+    ] = 0.02,
+    level: Annotated[float, typer.Option(help="The adjusted p that counts as real.")] = 0.05,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the report here.")] = None,
+) -> None:
+    """Report on anyone's scores.
+
+    The columns are loss, seed, image, any metrics and, if known, group; or, for published
+    summaries, loss, metric, mean, sd and seeds. Both may have condition and test_set.
+    """
+    from depthtrials.cli import display
+
+    depthtrials.compare(
+        files,
+        baseline,
+        metric,
+        search_luck,
+        higher_is_better=higher_is_better,
+        lower_is_better=lower_is_better,
+        margin=margin,
+        level=level,
+        out=out,
+        show=lambda results: display.show_results(results, out),
+    )

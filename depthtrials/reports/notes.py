@@ -1,0 +1,91 @@
+"""What a reader must know beside the verdicts."""
+
+import json
+import math
+from collections.abc import Iterator
+
+from depthtrials.common.errors import some_of
+from depthtrials.common.records import Records
+from depthtrials.reports import luck
+from depthtrials.reports.analysis import Analysis, Place
+from depthtrials.reports.contest import LEVEL, Contest
+from depthtrials.reports.lookups import floor, rows
+from depthtrials.reports.wording import listing
+
+
+def cautions(analysis: Analysis, records: Records | None) -> Iterator[str]:
+    """What a reader must know before trusting any verdict."""
+    if records and records.unfinished:
+        yield f"The study is not finished. So far: {some_of(records.unfinished, 12, '; ')}."
+    if records and records.failures:
+        yield f"Failed: {some_of(records.failures, 3, '; ')}"
+    if (level := analysis.rules.level) != LEVEL:
+        why = (
+            "Seeds or trials were added to the finished study, so it" if records else "This report"
+        )
+        yield f"{why} decides at {level:g}, not {LEVEL:g}."
+    if any(each.scenes and each.scenes.are_blocks for each in analysis.contests) and not records:
+        yield (
+            "The scores name no groups, so the images are cut by name into blocks of neighbours. "
+            "Add a group column that names each image's room."
+        )
+    for column, what in (("rule", "Scored by the rule"), ("alignment", "Aligned to the truth")):
+        if column in analysis.scores:
+            stated = analysis.scores[["loss", column]].dropna().drop_duplicates()
+            for value, own in stated[stated[column] != "none"].groupby(column, sort=False):
+                yield f"{what} ({value}): {some_of(own['loss'], 12)}."
+    if analysis.ignored:
+        yield (
+            f"Left out, as it is not known which way is better: {some_of(analysis.ignored)}. "
+            "Say so with --lower-is-better or --higher-is-better."
+        )
+
+
+def remarks(contest: Contest, field: str) -> Iterator[str]:
+    """Each distinct note or advice, with the losses that it concerns."""
+    by_text: dict[str, list[str]] = {}
+    for each in contest.against_baseline:
+        if text := getattr(each, field):
+            by_text.setdefault(text, []).append(each.loss)
+    for text, losses in by_text.items():
+        everyone = len(losses) == len(contest.against_baseline) > 2
+        yield f"{'Every comparison' if everyone else ', '.join(losses)}: {text}."
+
+
+def below_floor(analysis: Analysis, records: Records | None, place: Place) -> str:
+    if not (scores := floor(records, place)):
+        return ""
+    lost: dict[str, list[str]] = {}
+    # A well-chosen constant can win on the primary metric, but no constant improves `shape`.
+    for metric in dict.fromkeys([analysis.lead(place).metric, "shape"]):
+        contest = analysis.places[place][metric]
+        for each in contest.ranking:
+            if contest.direction * (each.mean - scores[metric]) <= 0:
+                lost.setdefault(each.name, []).append(metric)
+    named = ", ".join(f"{loss} (on {listing(metrics)})" for loss, metrics in sorted(lost.items()))
+    return f"Does not beat the mean training map: {named}." if lost else ""
+
+
+def search_notes(records: Records, condition: str) -> Iterator[str]:
+    runs = rows(records.runs, condition=condition)
+    for loss, search in rows(runs, phase="search").groupby("loss", sort=False):
+        if diverged := len(rows(search, state="diverged")):
+            advice = " Try lower learning rates." if diverged == len(search) else ""
+            yield f"{loss}: {diverged} of {len(search)} trials diverged.{advice}"
+        if pruned := len(rows(search, state="pruned")):
+            yield f"{loss}: {pruned} of {len(search)} trials were pruned."
+    for final in rows(runs, phase="final").drop_duplicates(["loss", "parameters"]).itertuples():
+        for name, value in json.loads(final.parameters).items():
+            if end := luck.edge(value, records.spaces[final.loss].get(name, value)):
+                yield (
+                    f"{final.loss}: the best {name}, {value:.3g}, is at the {end} edge of its "
+                    "range. A wider range may do better."
+                )
+    if (clipped := runs["clipped"].mean()) > 0:
+        yield f"{clipped:.1%} of the noisy labels were clipped at the minimum depth."
+
+
+def untuned(analysis: Analysis) -> list[str]:
+    """The losses whose search luck is not known."""
+    ranked = (each for contest in analysis.contests for each in contest.ranking)
+    return list(dict.fromkeys(each.name for each in ranked if math.isnan(each.search_sd)))

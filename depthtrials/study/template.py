@@ -1,0 +1,45 @@
+"""The commented study file that `init` writes."""
+
+import json
+import os
+from pathlib import Path
+from string import Template
+
+from depthtrials.common.errors import InputError
+from depthtrials.data.units import in_metres
+from depthtrials.study.recipe import defaults
+
+STARTS = Path(__file__).parent / "starts"
+
+
+def write_template(
+    recipe: str, path: Path, frames: Path | None = None, unit: str | None = None
+) -> None:
+    """On the public data sets, or on the user's own `frames`."""
+    values = defaults(recipe)
+    if (frames is None) != (unit is None):
+        raise InputError("Give --frames and --unit together: no file tells its depth's unit.")
+    shown = {"recipe": recipe, "losses": values["losses"]} | values["model"] | values["training"]
+    starts = ["public", recipe]  # a recipe may add the rest of its paper's study
+    if frames:
+        if not frames.exists():
+            raise InputError(f"{frames} does not exist. Correct the path.")
+        in_metres(unit)
+        where = (
+            frames
+            if frames.is_absolute()
+            else os.path.relpath(frames.resolve(), path.resolve().parent)
+        )
+        starts, shown = ["own"], shown | {"path": str(where), "unit": unit}
+    files = [STARTS / f"{name}.toml" for name in starts]
+    data = "".join(file.read_text(encoding="utf-8") for file in files if file.exists())
+    template = (STARTS / "common.toml").read_text(encoding="utf-8").replace("$data", data)
+    literals = {key: json.dumps(value, ensure_ascii=False) for key, value in shown.items()}
+    text = Template(template).substitute(literals)
+    if path.exists():
+        raise InputError(f"{path} already exists. Name another file.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{path} cannot be written ({error}). Name another file.") from None
