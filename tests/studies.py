@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+from depthtrials.study import recipe
+
 TINY = {
     "recipe": "fast",
     "losses": ["l2", "l1"],
@@ -40,6 +42,27 @@ def study_file(folder, changes=None):
     path = folder / "study.toml"
     path.write_text("".join(f"{key} = {toml(value)}\n" for key, value in values.items()))
     return path
+
+
+def shrunk(study):
+    """A study file's values, with its first and last loss and at a size that trains at once."""
+    usual = recipe.defaults(study.get("recipe", "fast"))
+    names, model = study.get("losses", usual["losses"]), usual["model"] | study.get("model", {})
+    dropped = set(names[1:-1]) - set(study.get("parameters", {}))
+    widths = [16] * {"unet": 5, "fusion": 2}.get(model["decoder"], 3)
+    small = {
+        "losses": [name for name in names if name not in dropped],
+        "search": study.get("search", {}) | {"trials": 2, "seeds": 2},
+        "training": {"epochs": 1, "size": [48, 64]},
+    }
+    if "network" not in model:
+        small["model"] = model | {"encoder": "test_resnet", "pretrained": False, "widths": widths}
+    if "conditions" in study:
+        small["conditions"] = {
+            name: each | ({"train_size": 4} if "train_size" in each else {})
+            for name, each in study["conditions"].items()
+        }
+    return study | small
 
 
 def command(*arguments):

@@ -5,18 +5,15 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import depthtrials
 from tests import layouts
+from tests.manual import ROOT, examples
 from tests.servers import PASSWORD
 from tests.studies import cli, command, study_file
-from tests.test_docs import examples
-
-ROOT = Path(__file__).parent.parent
 
 
 def assert_refused(process, message):

@@ -8,7 +8,7 @@ import pytest
 import depthtrials
 from depthtrials.study.settings import read_settings
 from tests import layouts
-from tests.studies import toml
+from tests.studies import shrunk, toml
 
 PAPERS = Path(__file__).parent.parent / "examples/papers"
 
@@ -30,15 +30,8 @@ def test_a_papers_table(tmp_path, name, runs, places):
     layouts.diode(tmp_path / "datasets/diode")
     layouts.sunrgbd(tmp_path / "datasets/sunrgbd")
 
-    small = tomllib.loads((PAPERS / f"{name}.toml").read_text())
-    small["losses"] = [full.losses[0], full.losses[-1]]
-    small["search"] = small.get("search", {}) | {"trials": 1, "seeds": 2}
-    small["model"] = {"encoder": "test_resnet", "pretrained": False}
-    small["model"]["widths"] = [16] * len(full.model.decoder_widths)
-    small["training"] = {"epochs": 1, "size": [48, 64]}
-    for condition in small.get("conditions", {}).values():
-        if "train_size" in condition:
-            condition["train_size"] //= 1000
+    small = shrunk(tomllib.loads((PAPERS / f"{name}.toml").read_text()))
+    small["search"]["trials"] = 1
     (file := tmp_path / "examples/papers/study.toml").parent.mkdir(parents=True)
     file.write_text("".join(f"{key} = {toml(value)}\n" for key, value in small.items()))
 

@@ -11,8 +11,8 @@ import torch
 import depthtrials
 from depthtrials import InputError, UnfinishedError, api, data, losses, metrics, models
 from depthtrials.study.settings import read_settings
+from tests.manual import examples
 from tests.studies import study_file
-from tests.test_docs import examples
 
 TUKEY, ITS_TEST, NETWORK = examples("own-code.md", "python")
 NAME = "my_losses.py:Tukey"
