@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from depthtrials.common.choices import LEVEL
 from depthtrials.common.errors import UnfinishedError, some_of
 from depthtrials.common.progress import Progress, silent
 from depthtrials.reports.analysis import analyse
-from depthtrials.reports.contest import EXTENDED_LEVEL, LEVEL, Rules
+from depthtrials.reports.contest import EXTENDED_LEVEL, Rules
 from depthtrials.reports.luck import no_luck, search_luck
 from depthtrials.reports.results import Results
 from depthtrials.study.folder import Folder

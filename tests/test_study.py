@@ -8,15 +8,17 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import timm
 import torch
 from rich.console import Console
+from safetensors.torch import save_file
 
 import depthtrials
 from depthtrials import InputError, UnfinishedError, data, metrics, models
 from depthtrials.losses.standard import L1
 from depthtrials.reports import terminal
 from depthtrials.study import workshop
-from depthtrials.training import inputs, loop
+from depthtrials.training import hardware, inputs, loop
 from tests import layouts
 from tests.servers import PASSWORD
 from tests.studies import PAPER, study_file
@@ -158,8 +160,28 @@ def test_frozen_features_are_computed_once(tmp_path, monkeypatch):
     assert len(computed) == 6
     pd.testing.assert_frame_equal(beside.scores, alone.scores, check_exact=True)
 
-    depthtrials.run(study_file(tmp_path, {"training.size": [64, 64]}), first.folder.with_name("b"))
-    assert len(computed) == 9
+
+@pytest.mark.parametrize("difference", ["size", "kernels", "statistics", "hardware", "damage"])
+def test_features_that_differ_are_not_borrowed(tmp_path, monkeypatch, difference):
+    def features(name, changes):
+        save_file(weights, tmp_path / "weights.safetensors")
+        changes = changes | {"losses": ["l1"], "model.pretrained": "weights.safetensors"}
+        folder = depthtrials.run(study_file(tmp_path, changes), tmp_path / name).folder
+        return {file.stat().st_ino: file for file in folder.glob("cache/features-*")}
+
+    weights = timm.create_model("test_resnet").state_dict()
+    first = features("first", {})
+    if difference in ("kernels", "statistics"):
+        name = "layer1.0.conv1.weight" if difference == "kernels" else "bn1.running_var"
+        weights[name] = 2 * weights[name]
+        with pytest.raises(InputError, match="pretrained's kernels: its files are not the ones"):
+            features("first", {})
+    if difference == "hardware":
+        monkeypatch.setattr(hardware, "_fastest", lambda device: torch.float16)
+    for file in first.values() if difference == "damage" else ():
+        file.write_bytes(file.read_bytes()[:100])
+    second = features("second", {"training.size": [64, 64]} if difference == "size" else {})
+    assert (len(second), second.keys() & first.keys()) == (3, set())
 
 
 class TestResuming:

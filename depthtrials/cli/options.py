@@ -10,7 +10,7 @@ from depthtrials.common.errors import InputError
 
 def _without_password(storage: str | None) -> str | None:
     if storage:
-        from depthtrials.study.folder import parse_url, without_password
+        from depthtrials.study.urls import parse_url, without_password
 
         if without_password(url := parse_url(storage)) != url:
             raise InputError(

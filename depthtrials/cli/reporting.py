@@ -7,6 +7,7 @@ import typer
 
 import depthtrials
 from depthtrials.cli.options import StorageUrl, StudyFolder
+from depthtrials.common.choices import LEVEL, MARGIN
 
 
 def report(folder: StudyFolder, storage: StorageUrl = None) -> None:
@@ -33,8 +34,8 @@ def compare(
     lower_is_better: Annotated[list[str] | None, _names("A metric of your own.")] = None,
     margin: Annotated[
         float, typer.Option(help="Share of the baseline's mean that counts as equivalent.")
-    ] = 0.02,
-    level: Annotated[float, typer.Option(help="The adjusted p that counts as real.")] = 0.05,
+    ] = MARGIN,
+    level: Annotated[float, typer.Option(help="The adjusted p that counts as real.")] = LEVEL,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the report here.")] = None,
 ) -> None:
     """Report on anyone's scores.

@@ -9,6 +9,16 @@ ERROR_COLOURS = "#000004 #1b0c41 #4a0c6b #781c6d #a52c60 #cf4446 #ed6925 #fb9b06
 HOLE = (225, 229, 234)
 
 
+def with_holes(depth: np.ndarray) -> np.ndarray:
+    return np.where(depth > 0, depth, np.nan)
+
+
+def span(maps: np.ndarray) -> tuple[float, float]:
+    """The ends of a colour scale, which a few stray values do not stretch."""
+    low, high = (0, 1) if np.isnan(maps).all() else np.nanquantile(maps, [0.01, 0.99])
+    return float(low), float(high)
+
+
 def painted(maps: np.ndarray, low: float, high: float, colours: str) -> np.ndarray:
     """With a last axis of red, green and blue bytes. NaN is grey."""
     stops = np.linspace(low, high, len(colours.split()))

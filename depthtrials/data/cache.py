@@ -62,6 +62,10 @@ class Cached:
         """Where each frame's depth starts: frames of one set can differ in size."""
         return np.cumsum([0] + [np.prod(record.shape) for record in self.records]).tolist()
 
+    @property
+    def identities(self) -> list[tuple[str, str]]:
+        return [(record.name, record.content) for record in self.records]
+
     def depth(self, frame: int) -> np.ndarray:
         start, stop = self.offsets[frame : frame + 2]
         return self.depths[start:stop].view(np.ndarray).reshape(self.records[frame].shape)

@@ -17,7 +17,7 @@ def shuffled(frames: list[Frame], seed: int) -> list[Frame]:
 def held_out(
     frames: list[Frame], share: float, seed: int, taken: Set[object] = frozenset()
 ) -> list[Frame]:
-    """Whole groups that come nearest to `share` of the frames: at least one, and never all.
+    """Whole groups that come nearest to `share` of the frames: at least one.
 
     `taken` has the identities of frames that are held out already.
     """

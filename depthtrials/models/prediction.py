@@ -11,7 +11,7 @@ from PIL import Image
 from depthtrials.common.choices import Format
 from depthtrials.common.errors import InputError, refuse, some_of
 from depthtrials.common.files import atomically
-from depthtrials.common.painting import DEPTH_COLOURS, painted
+from depthtrials.common.painting import DEPTH_COLOURS, painted, span
 from depthtrials.common.progress import Progress, silent
 from depthtrials.models.network import DepthNetwork
 
@@ -87,7 +87,7 @@ def _write(depth: np.ndarray, image: Path, stem: Path, kind: Format) -> None:
         raise InputError(f"{image}: {depth.max():.0f} m is too far for a PNG. Use --format npy.")
     step = -(-max(depth.shape) // PREVIEW_SIDE)
     small = depth[::step, ::step]
-    near, far = np.quantile(small, [0.01, 0.99])
+    near, far = span(small)
     with atomically(Path(f"{stem}{PREVIEW}")) as path:
         Image.fromarray(painted(small, near, far, DEPTH_COLOURS)).save(path, "JPEG", quality=90)
     # After the preview, by which a later call knows this file for a prediction.

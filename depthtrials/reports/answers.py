@@ -40,8 +40,7 @@ def answer(contest: Contest, records: Records | None) -> Answer:
         pick, *also = by_verdict[BETTER]
         headline = f"Use {pick}."
         sentences.append(_margin(contest, verdicts[pick]) + ", so the difference is real.")
-        rivals = [e.loss for e in ranked if e.loss != pick]
-        if tied := [name for name in rivals if contest.between(name, pick).verdict != WORSE]:
+        if tied := [name for name in contest.tied_with(pick) if name != base.name]:
             sentences.append(f"It cannot be told from {listing(tied)}.")
         if also:
             sentences.append(f"Also better than {base.name}: {listing(also)}.")

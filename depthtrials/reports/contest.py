@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
+from depthtrials.common.choices import LEVEL, MARGIN
 from depthtrials.reports import significance
 from depthtrials.reports.significance import Difference, Scenes
 
 BETTER, WORSE, EQUIVALENT, UNDECIDED = "better", "worse", "equivalent", "undecided"
-LEVEL = 0.05
 EXTENDED_LEVEL = 0.01  # adding seeds until a verdict appears would otherwise give too many
 
 
@@ -51,7 +51,7 @@ class Comparison:
 @dataclass(frozen=True)
 class Rules:
     baseline: str
-    margin: float = 0.02
+    margin: float = MARGIN
     level: float = LEVEL
     trials: int | None = None  # of a study's own search; outside scores have no study file
 
@@ -104,7 +104,11 @@ class Contest:
     def leaders(self) -> list[str]:
         """The best, and those that cannot be told from it."""
         names = [each.name for each in self.ranking]
-        return names[:1] + [n for n in names[1:] if self.between(n, names[0]).verdict != WORSE]
+        return [*names[:1], *self.tied_with(names[0])] if names else []
+
+    def tied_with(self, loss: str) -> list[str]:
+        others = (each.name for each in self.ranking if each.name != loss)
+        return [name for name in others if self.between(name, loss).verdict != WORSE]
 
     def _family(self, pairs: Iterable[tuple[Contender, Contender]]) -> list[Comparison]:
         family = [self._test(*pair) for pair in pairs]

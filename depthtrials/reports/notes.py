@@ -4,11 +4,12 @@ import json
 import math
 from collections.abc import Iterator
 
+from depthtrials.common.choices import LEVEL
 from depthtrials.common.errors import some_of
 from depthtrials.common.records import Records
 from depthtrials.reports import luck
 from depthtrials.reports.analysis import Analysis, Place
-from depthtrials.reports.contest import LEVEL, Contest
+from depthtrials.reports.contest import Contest
 from depthtrials.reports.lookups import floor, rows
 from depthtrials.reports.wording import listing
 

@@ -6,10 +6,11 @@ from typing import TypeAlias
 
 import pandas as pd
 
+from depthtrials.common.choices import LEVEL, MARGIN
 from depthtrials.common.directions import HIGHER, LOWER
 from depthtrials.common.errors import InputError, some_of
 from depthtrials.reports.analysis import analyse
-from depthtrials.reports.contest import LEVEL, Rules
+from depthtrials.reports.contest import Rules
 from depthtrials.reports.reading import read_tables
 from depthtrials.reports.results import Results
 
@@ -25,7 +26,7 @@ def compare(
     *,
     higher_is_better: Names = None,
     lower_is_better: Names = None,
-    margin: float = 0.02,
+    margin: float = MARGIN,
     level: float = LEVEL,
     out: str | Path | None = None,
     show: Callable[[Results], None] | None = None,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from depthtrials.common.painting import DEPTH_COLOURS, ERROR_COLOURS, painted
+from depthtrials.common.painting import DEPTH_COLOURS, ERROR_COLOURS, painted, span, with_holes
 from depthtrials.common.records import Arrays, Records
 from depthtrials.reports import charts
 from depthtrials.reports.analysis import Place
@@ -44,14 +44,14 @@ def error_by_distance(records: Records, place: Place, colours: dict[str, str]) -
 def gallery(records: Records, place: Place) -> Gallery | None:
     """Each loss's first final run, with one scale for all depths and one for all errors."""
     preview = records.previews[place[1]]
-    truth = np.where(preview["depths"] > 0, preview["depths"], np.nan)
+    truth = with_holes(preview["depths"])
     depths = {
         loss: runs[0]["depths"].astype(float) for loss, runs in _details(records, place).items()
     }
     if not depths:
         return None
     errors = {loss: np.abs(depth - truth) for loss, depth in depths.items()}
-    near, far = np.nanquantile(truth, [0.01, 0.99]).tolist()
+    near, far = span(truth)
     largest = float(np.nanquantile(list(errors.values()), 0.98))
     return Gallery(
         names=preview["names"].tolist(),
@@ -71,10 +71,10 @@ def gallery(records: Records, place: Place) -> Gallery | None:
 def edge_crops(records: Records, place: Place) -> list[tuple[str, list[str]]]:
     """Rows of enlarged crops. Each frame has one colour scale, which spans its true depth there."""
     preview = records.previews[place[1]]
-    truth = np.where(preview["crop_depths"] > 0, preview["crop_depths"], np.nan)
+    truth = with_holes(preview["crop_depths"])
     depths = [(loss, runs[0]["crop_depths"]) for loss, runs in _details(records, place).items()]
     shown = np.flatnonzero(~np.isnan(truth).all(axis=(1, 2)))
-    spans = {n: np.nanquantile(truth[n], [0.01, 0.99]) * [0.9, 1.1] for n in shown}
+    spans = {n: np.multiply(span(truth[n]), [0.9, 1.1]) for n in shown}
     return [("image", [_url(preview["crop_images"][n]) for n in shown])] + [
         (
             name,

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from depthtrials.reports import answers, notes, wording
-from depthtrials.reports.analysis import Analysis, Place
+from depthtrials.reports.analysis import Place
 from depthtrials.reports.results import Results
 from depthtrials.reports.tables import results_table
 
@@ -23,7 +23,7 @@ def verdicts(results: Results) -> RenderableType:
     for condition in dict.fromkeys(place[0] for place in analysis.places):
         for place in analysis.places:
             if place[0] == condition and (analysis.lead(place).ranking or not results.unfinished):
-                parts += _section(results, analysis, place)
+                parts += _section(results, place)
         parts += map(Text, notes.search_notes(records, condition) if records else [])
     parts += [Text(caution, "yellow") for caution in notes.cautions(analysis, records)]
     return Group(*parts)
@@ -45,8 +45,9 @@ def table(headers: Iterable[str], rows: Iterable[Iterable[str | Text]], left: in
     return result
 
 
-def _section(results: Results, analysis: Analysis, place: Place) -> Iterator[RenderableType]:
-    records, contest = results.records, analysis.lead(place)
+def _section(results: Results, place: Place) -> Iterator[RenderableType]:
+    analysis, records = results.analysis, results.records
+    contest = analysis.lead(place)
     yield Text("\n" + ": ".join(filter(None, [results.name, wording.place_name(place)])), "bold")
     if records:
         yield Text(wording.rule(records.data[f"data.test.{place[1]}"]), "dim")

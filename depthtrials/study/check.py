@@ -24,7 +24,6 @@ from depthtrials.study.settings import read_settings
 from depthtrials.study.workshop import Workshop
 from depthtrials.training.checkpoints import Checkpoint
 from depthtrials.training.evaluation import Truth
-from depthtrials.training.inputs import Features
 from depthtrials.training.loop import Task, train
 from depthtrials.training.settings import Condition, Run
 from depthtrials.training.validation import Validation
@@ -79,17 +78,18 @@ def _estimate(shop: Workshop, scratch: Path) -> tuple[float, int]:
     """Seconds and bytes of disk."""
     settings, bench, plan = shop.settings, shop.bench, shop.settings.plan
     batch, epochs = settings.training.batch_size, settings.training.epochs
+    shop.stock.borrow()
+    missing = shop.stock.missing()
     network, encoding, disk, per_model = bench.network(), 0.0, 0, {}
     for key, dataset in shop.datasets.items():
         count = batch * (8 if bench.hardware.is_cuda else 2) if key == TRAIN else SCORED
         few, started = dataset.frames.first(count, scratch), time.perf_counter()
-        inputs = bench.inputs(few, shop.augmentation(key), silent)
+        inputs = bench.inputs(few, shop.stock.augmentation(key), silent)
         scale = len(dataset.frames) / len(few)
         disk += sum(file.stat().st_size for file in dataset.frames.folder.iterdir())
-        if isinstance(inputs, Features):
-            is_missing = shop.unbuilt(key) > 0
-            encoding += is_missing * scale * (time.perf_counter() - started)
-            disk += round(scale * inputs.features.nbytes)
+        if key in missing:
+            encoding += scale * (time.perf_counter() - started)
+            disk += missing[key]
         if key == TRAIN:
             step = _step_seconds(shop, Task(few, inputs, plan.metric, lambda _: 0), scratch)
             continue

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 
 from depthtrials.common.files import atomically
 from depthtrials.common.images import resize_image
-from depthtrials.common.painting import DEPTH_COLOURS, painted
+from depthtrials.common.painting import DEPTH_COLOURS, painted, span, with_holes
 from depthtrials.data.resize import resize_depth
 from depthtrials.study.datasets import DataSet
 
@@ -28,8 +28,8 @@ def write_contact_sheet(datasets: Collection[DataSet], folder: Path) -> None:
         cached = dataset.frames
         shown = np.unique(np.linspace(0, len(cached) - 1, SHOWN).round().astype(int))
         depths = np.stack([resize_depth(cached.depth(frame), TILE) for frame in shown])
-        near, far = np.quantile(depths[depths > 0], [0.01, 0.99]) if depths.any() else (0, 1)
-        maps = painted(np.where(depths > 0, depths, np.nan), near, far, DEPTH_COLOURS)
+        near, far = span(depths := with_holes(depths))
+        maps = painted(depths, near, far, DEPTH_COLOURS)
         title = (
             f"{dataset.key}: yellow is {near:.3g} m, violet {far:.3g} m, and grey does not count"
         )

@@ -13,9 +13,9 @@ from contextlib import suppress
 from depthtrials.common.errors import UnfinishedError
 from depthtrials.common.progress import Progress
 from depthtrials.common.signals import stop_if_asked
-from depthtrials.study.folder import VARIABLE
 from depthtrials.study.status import Status, read_status
 from depthtrials.study.storage import Storage
+from depthtrials.study.urls import VARIABLE
 
 log = logging.getLogger(__name__)
 

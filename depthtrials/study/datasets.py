@@ -115,7 +115,10 @@ def split(data: Data, seed: int) -> tuple[dict[str, Source], dict[str, list[Fram
         if not source.share:
             frames[key] = [frame for frame in frames[key] if frame.identity not in taken]
             if not frames[key]:
-                raise InputError(f"{key}: all its frames are held out. Lower share.")
+                raise InputError(
+                    f"{key}: all its frames are held out. Lower share, or record more rooms: "
+                    "training, validation and test each need their own."
+                )
     return sources, frames
 
 

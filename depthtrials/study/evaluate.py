@@ -1,9 +1,11 @@
 """Scoring saved models, or another tool's predictions, by a study's rules."""
 
+import math
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
 import torch
@@ -12,12 +14,14 @@ from depthtrials import metrics, models
 from depthtrials.common.choices import Alignment
 from depthtrials.common.directions import require_extra
 from depthtrials.common.errors import DivergenceError, InputError, refuse, some_of, under
+from depthtrials.common.files import require_room
 from depthtrials.common.images import Size
 from depthtrials.common.progress import Progress, silent
 from depthtrials.data import units
 from depthtrials.data.cache import cached
 from depthtrials.data.sample import Frame
 from depthtrials.data.source import Source
+from depthtrials.models.encoders import Encoder
 from depthtrials.models.saving import read_about
 from depthtrials.study import predictions
 from depthtrials.study.audit import audit_depth
@@ -26,7 +30,7 @@ from depthtrials.study.settings import PLAIN
 from depthtrials.training.alignment import aligned
 from depthtrials.training.evaluation import Pairs, Truth
 from depthtrials.training.hardware import Hardware
-from depthtrials.training.inputs import Features, Images, Inputs
+from depthtrials.training.inputs import Features, Images, Inputs, stored_shape
 
 UNUSED_SIZE = (32, 32)  # of the cached images, where nothing looks at them
 
@@ -92,8 +96,10 @@ def _scores(
             network.to(hardware.device)
             inputs: Inputs = Images(dataset.frames, hardware)
             if about.get("cached_features"):  # whose rounding is part of the study's scores
-                path, encoder = Path(scratch, "features"), network.encoder
-                inputs = Features(path, dataset.frames, encoder, hardware, (), progress)  # type: ignore[arg-type]
+                path, encoder = Path(scratch, "features"), cast(Encoder, network.encoder)
+                shape = stored_shape(dataset.frames, encoder, ())
+                require_room(cache, math.prod(shape), "The features")
+                inputs = Features(path, dataset.frames, encoder, hardware, (), progress)
             pairs = truth.pairs(truth.predictor(network.placed(hardware.device), inputs))
         else:
             unit = units.in_metres(options.unit) if options.alignment == "none" else None

@@ -4,19 +4,17 @@ import json
 import os
 import re
 import uuid
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from sqlalchemy import URL, make_url
-from sqlalchemy.exc import ArgumentError
 
 from depthtrials.common.errors import InputError
 from depthtrials.common.files import atomically, digest
 from depthtrials.study.tables import FORMAT, SEARCH, Slot
+from depthtrials.study.urls import VARIABLE, parse_url, without_password
 
-VARIABLE = "DEPTHTRIALS_STORAGE"
 MARKER = "study.json"
 
 
@@ -77,13 +75,6 @@ class Folder:
     def cache(self) -> Path:
         return self.path / "cache"
 
-    def borrow(self, file: Path) -> None:
-        """Links a missing file of the cache from a study beside this one. Its name says it all."""
-        for theirs in [] if file.exists() else self.path.parent.glob(f"*/cache/{file.name}"):
-            with suppress(OSError):  # on another disk, say; it is then computed
-                if theirs.stat().st_uid == self.cache.stat().st_uid:
-                    file.hardlink_to(theirs)
-
     @property
     def attempts(self) -> Path:
         return self.path / ".attempts"
@@ -115,30 +106,6 @@ def output_folder(file: Path, name: str, out: Path | None) -> Path:
 
 def file_name(name: str) -> str:
     return re.sub(r"[^\w+.-]|^\.", "_", name)[:40]
-
-
-def parse_url(text: str) -> URL:
-    try:
-        url = make_url(text)
-    except (ArgumentError, ValueError):
-        url = None
-    if url and url.get_backend_name() in ("postgresql", "postgres"):
-        # Otherwise the rest of such a password would be taken for the host, and printed.
-        if "@" in (url.host or "") or (url.password and "@" in (url.database or "")):
-            raise InputError(
-                "In the storage's URL, write a password's @ as %40, or use PGPASSWORD."
-            )
-        if "password" in url.query:
-            raise InputError("Give the password as USER:PASSWORD@HOST, or in PGPASSWORD.")
-        return url.set(drivername="postgresql+psycopg")
-    if url and url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
-        return URL.create("sqlite", database=str(Path(str(url.database)).resolve()))
-    # The text is not repeated, since it may hold a password.
-    raise InputError("The storage must be postgresql://USER@HOST/DATABASE or sqlite:///FILE.")
-
-
-def without_password(url: URL) -> URL:
-    return url.difference_update_query(["password", "sslpassword"])._replace(password=None)
 
 
 def _local(path: Path) -> URL:

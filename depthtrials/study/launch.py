@@ -11,6 +11,7 @@ from depthtrials.common.progress import Progress
 from depthtrials.study import crew, recipe, resume
 from depthtrials.study.contact_sheet import write_contact_sheet
 from depthtrials.study.description import description
+from depthtrials.study.floors import floors
 from depthtrials.study.folder import Folder, output_folder
 from depthtrials.study.joining import join
 from depthtrials.study.registration import has_results, register
@@ -44,7 +45,7 @@ def launch(
         workshop = _register(file, settings, storage, device, progress)
         study, status = storage.study(), read_status(storage)
         if not status.workers:
-            workshop.clear_cache()
+            workshop.stock.clear()
         registering.release()
         if workers == 0 or status.finished:
             return out
@@ -85,7 +86,7 @@ def _register(
         "settings": settings.model_dump(mode="json"),
         "fingerprints": fingerprints,
         "description": description(settings, workshop.datasets) | {"defaults": defaults},
-        "floors": workshop.floors(study.floors if study and not changes else {}),
+        "floors": floors(workshop, study.floors if study and not changes else {}),
     }
     if not register(storage, settings.plan, workshop.test_sets(), columns, anew=bool(changes)):
         raise resume.refusal(changes, folder.path)

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from depthtrials import data, losses
+from depthtrials.common.choices import MARGIN
 from depthtrials.common.directions import DIRECTIONS, EXTRA, require_extra
 from depthtrials.common.errors import InputError, under, unknown
 from depthtrials.common.own_code import OwnCode, is_own, require_compatible
@@ -77,7 +78,7 @@ class Settings(Section):
     baseline: str | None = None
     metric: str = "rms"
     extra_metrics: list[str] = Field(default_factory=list)
-    margin: float = Field(0.02, ge=0, lt=1)
+    margin: float = Field(MARGIN, ge=0, lt=1)
     data: Data
     search: Search = Search()
     parameters: dict[str, Any]

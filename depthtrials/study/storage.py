@@ -15,9 +15,10 @@ from sqlalchemy.orm import Session
 
 from depthtrials.common.errors import InputError
 from depthtrials.study import outages
-from depthtrials.study.folder import Folder, without_password
+from depthtrials.study.folder import Folder
 from depthtrials.study.outages import patiently
 from depthtrials.study.tables import FORMAT, Base, Format, Slot, Study
+from depthtrials.study.urls import without_password
 
 LONGEST_HOLD = "20s"  # PostgreSQL disconnects a process that freezes while it holds the lock
 # Without these, a connection whose other end has vanished hangs for a quarter of an hour or more.

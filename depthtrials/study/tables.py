@@ -38,6 +38,11 @@ class PackedArrays(TypeDecorator):
         return x is y
 
 
+def storable(scores: Any) -> Any:
+    """JSON has no NaN."""
+    return scores.astype(object).where(scores.notna(), None)
+
+
 class Base(DeclarativeBase):
     type_annotation_map: ClassVar = {
         dict[str, Any]: JSON(none_as_null=True),

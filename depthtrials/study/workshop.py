@@ -1,22 +1,19 @@
 """Carrying out slots: where a study's settings and data meet the training code."""
 
 import logging
-import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 
 from depthtrials import metrics, models
 from depthtrials.common.directions import EXTRA
 from depthtrials.common.errors import DivergenceError, InputError
-from depthtrials.common.files import atomically, remove, require_room
+from depthtrials.common.files import atomically, require_room
 from depthtrials.common.progress import Progress
-from depthtrials.data.augmentation import Augmentation
 from depthtrials.models.saving import restore
 from depthtrials.study.audit import audit
 from depthtrials.study.datasets import TRAIN, VALIDATION, load_datasets, test_key
@@ -24,9 +21,20 @@ from depthtrials.study.description import environment
 from depthtrials.study.folder import Folder
 from depthtrials.study.queue import Claim, Outcome
 from depthtrials.study.settings import Settings
-from depthtrials.study.tables import COMPLETE, DIVERGED, FINAL, SCORING, Scores, Slot, TestSet
+from depthtrials.study.stock import Stock
+from depthtrials.study.tables import (
+    COMPLETE,
+    DIVERGED,
+    FINAL,
+    SCORING,
+    Scores,
+    Slot,
+    TestSet,
+    storable,
+)
 from depthtrials.training.bench import Bench
 from depthtrials.training.checkpoints import Checkpoint
+from depthtrials.training.distances import ErrorByDistance
 from depthtrials.training.evaluation import Truth
 from depthtrials.training.hardware import Hardware
 from depthtrials.training.inputs import Inputs
@@ -36,8 +44,6 @@ from depthtrials.training.showcase import Showcase
 from depthtrials.training.validation import Validation
 
 log = logging.getLogger(__name__)
-
-CACHE_ENTRY = re.compile(r"\.?((?:frames|features)-[0-9a-f]{24})(?:\.partial)?")
 
 
 class Workshop:
@@ -66,6 +72,7 @@ class Workshop:
             if key != TRAIN
         }
         self.showcases = {key: Showcase(truth) for key, truth in self.truths.items()}
+        self.stock = Stock(folder.cache, self.bench, self.datasets)
         self.inputs: dict[str, Inputs] = {}
         self._require_edges()
 
@@ -82,7 +89,7 @@ class Workshop:
                 )
 
     def fingerprints(self) -> dict[str, str]:
-        prints = {"model.pretrained": self.bench.weights}
+        prints = self.bench.fingerprints()
         prints |= {f"code {code.name}": code.fingerprint for code in self.settings.own_code}
         for name, condition in self.settings.conditions.items():
             key = f"{TRAIN} (as condition {name} uses it)"
@@ -95,46 +102,19 @@ class Workshop:
                 study_id=self.folder.id,
                 name=name,
                 images=self.datasets[test_key(name)].images(),
-                preview=self.showcases[test_key(name)].preview(),
+                preview=self.showcases[test_key(name)].preview()
+                | {"edges": ErrorByDistance(self.truths[test_key(name)]).edges},
             )
             for name in self.settings.data.test
         ]
 
-    def floors(self, known: dict[str, Any]) -> dict[str, Any]:
-        """The mean training map's mean scores by condition and test set, where not yet known."""
-        floors = {name: dict(known.get(name, {})) for name in self.settings.conditions}
-        for name, condition in self.settings.conditions.items():
-            tests = self.settings.data.test
-            missing = [t for t in tests if not floors[name].get(t, {}).keys() >= set(self.metrics)]
-            if missing:
-                depth = _mean_map(self.datasets[TRAIN].frames.labels[: condition.train_size])
-            for test in missing:
-                scores = self.truths[test_key(test)].score_map(depth, self.metrics)
-                floors[name][test] = _storable(scores.mean()).to_dict()
-        return floors
-
-    def clear_cache(self) -> None:
-        """Removes what this study no longer uses."""
-        used = set()
-        for key, dataset in self.datasets.items():
-            features = self.bench.features_path(dataset.frames, self.augmentation(key))
-            used |= {dataset.frames.folder.name, features.name}
-        for entry in self.folder.cache.iterdir():
-            if (match := CACHE_ENTRY.fullmatch(entry.name)) and match[1] not in used:
-                remove(entry)
-
-    def unbuilt(self, key: str) -> int:
-        """The bytes of this set's features that neither this study nor a neighbour has."""
-        frames, kinds = self.datasets[key].frames, self.augmentation(key)
-        self.folder.borrow(self.bench.features_path(frames, kinds))
-        return self.bench.unbuilt(frames, kinds)
-
     def prepare(self) -> None:
         """Completes the cache."""
-        require_room(self.folder.cache, sum(map(self.unbuilt, self.datasets)), "The features")
+        self.stock.borrow()
+        require_room(self.folder.cache, sum(self.stock.missing().values()), "The features")
         for key, dataset in self.datasets.items():
-            progress = dataset.progress(self.progress)
-            self.inputs[key] = self.bench.inputs(dataset.frames, self.augmentation(key), progress)
+            kinds, progress = self.stock.augmentation(key), dataset.progress(self.progress)
+            self.inputs[key] = self.bench.inputs(dataset.frames, kinds, progress)
 
     @cached_property
     def task(self) -> Task:
@@ -187,26 +167,15 @@ class Workshop:
             network = self.bench.network()
             for slot, name in unscored:
                 restore(network, self.folder.path / str(slot.model))
-                truth, showcase = self.truths[key := test_key(name)], self.showcases[key]
-                predict = truth.predictor(network, self.inputs[key])
                 rows.append(row := Scores(slot_id=slot.id, test_set=name))
                 with suppress(DivergenceError):  # which leaves the row without scores
-                    row.columns = _storable(truth.score(predict, self.metrics)).to_dict("list")
-                    row.details = showcase.details(predict) if slot.phase == FINAL else None
+                    self._fill(row, network, with_details=slot.phase == FINAL)
         return Outcome(COMPLETE, {"seconds": time.perf_counter() - started}, scores=rows)
 
-    def augmentation(self, key: str) -> tuple[Augmentation, ...]:
-        return self.settings.training.augmentation if key == TRAIN else ()
-
-
-def _storable(scores: Any) -> Any:
-    """JSON has no NaN."""
-    return scores.astype(object).where(scores.notna(), None)
-
-
-def _mean_map(labels: np.ndarray) -> torch.Tensor:
-    """Each pixel's mean over its readings; the overall mean where it has none."""
-    total = labels.sum(0, dtype=np.float64)
-    count = sum((label > 0 for label in labels), np.zeros(total.shape))
-    mean = np.where(count > 0, total / count.clip(min=1), total.sum() / count.sum())
-    return torch.from_numpy(mean).float()
+    def _fill(self, row: Scores, network: models.DepthNetwork, with_details: bool) -> None:
+        truth = self.truths[key := test_key(row.test_set)]
+        predict, errors = truth.predictor(network, self.inputs[key]), ErrorByDistance(truth)
+        pairs = errors.watching(truth.pairs(predict)) if with_details else truth.pairs(predict)
+        row.columns = storable(truth.score_pairs(pairs, self.metrics)).to_dict("list")
+        if with_details:
+            row.details = {"errors": errors.means()} | self.showcases[key].details(predict)

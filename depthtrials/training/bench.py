@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import math
 import tempfile
 from collections.abc import Collection
 from functools import cached_property
@@ -21,7 +20,7 @@ from depthtrials.data.cache import Cached
 from depthtrials.data.noise import add_noise
 from depthtrials.models import DepthNetwork, ModelSettings, OwnNetwork
 from depthtrials.training.hardware import Hardware
-from depthtrials.training.inputs import VERSION, Features, Images, Inputs, stored_shape
+from depthtrials.training.inputs import VERSION, Features, Images, Inputs
 from depthtrials.training.settings import Condition, TrainingSettings
 
 
@@ -41,16 +40,23 @@ class Bench:
         )
 
     @cached_property
-    def weights(self) -> str:
-        """A digest of the encoder's weights, which a changed file or hub revision changes."""
+    def weights(self) -> tuple[str, str]:
+        """Digests of the encoder's vectors and matrices, and of its kernels and statistics."""
+        flat, other = hashlib.sha256(), hashlib.sha256()
+        statistics = [each for each in self.encoder.named_buffers() if "running_" in each[0]]
+        for name, weight in [*self.encoder.named_parameters(), *statistics]:
+            values = weight.detach().cpu().contiguous().numpy().data
+            if weight.ndim in (1, 2) and "running_" not in name:
+                flat.update(values)
+            elif "pos_embed" not in name:  # resampled on loading, with last bits that vary
+                other.update(values)
+        return flat.hexdigest(), other.hexdigest()
+
+    def fingerprints(self) -> dict[str, str]:
+        """Which a changed weights file or hub revision changes."""
         if not self.model.pretrained:
-            return "random"
-        content = hashlib.sha256()
-        for weight in self.encoder.parameters():
-            # Position embeddings are resampled on loading, with last bits that vary by machine.
-            if weight.ndim in (1, 2):
-                content.update(weight.detach().cpu().contiguous().numpy().data)
-        return content.hexdigest()
+            return {"model.pretrained": "random"}
+        return {"model.pretrained": self.weights[0], "model.pretrained's kernels": self.weights[1]}
 
     def network(self, start: float = 1.0) -> DepthNetwork:
         """Fresh weights, from torch's random state."""
@@ -65,21 +71,11 @@ class Bench:
         return DepthNetwork(self.model, size, encoder, decoder).placed(self.hardware.device)
 
     def features_path(self, cached: Cached, kinds: Collection[Augmentation]) -> Path:
-        source = (
-            (cache.VERSION, VERSION),
-            self.encoder.shapes if self.caches_features else None,
-            sorted((record.name, record.content) for record in cached.records),
-            self.model.model_dump(include={"encoder"}),
-            self.weights,
-        )
-        key = digest(source, self.training.size, self.training.precision, "flip" in kinds)
+        """Named by all that decides the features, but for the hardware's rounding."""
+        encoder = self.model.model_dump(include={"encoder"}), self.weights, self.encoder.shapes
+        frames = sorted(cached.identities), self.training.size, "flip" in kinds
+        key = digest(cache.VERSION, VERSION, encoder, frames, self.training.precision)
         return cached.folder.with_name(f"features-{key}")
-
-    def unbuilt(self, cached: Cached, kinds: Collection[Augmentation]) -> int:
-        """The bytes that `inputs` has yet to write."""
-        if not self.caches_features or self.features_path(cached, kinds).exists():
-            return 0
-        return math.prod(stored_shape(cached, self.encoder, kinds))
 
     def inputs(self, cached: Cached, kinds: Collection[Augmentation], progress: Progress) -> Inputs:
         if self.caches_features:

@@ -1,6 +1,5 @@
 """What a network is fed: cached images, or a frozen encoder's cached features."""
 
-import math
 from collections.abc import Collection
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from depthtrials.common.files import build_once, require_room
+from depthtrials.common.files import build_once
 from depthtrials.common.progress import Progress
 from depthtrials.data import augmentation
 from depthtrials.data.augmentation import Augmentation
@@ -53,10 +52,8 @@ class Features:
         self.size, shape = encoder.shapes[0][1:], stored_shape(cached, encoder, kinds)
         self.views = shape[0] // len(cached)
         # Stored by name, so that studies which shuffle their frames differently share the file.
-        self.order = np.argsort([record.name for record in cached.records])
+        self.order = np.array(sorted(range(len(cached)), key=cached.identities.__getitem__))
         self.places = torch.from_numpy(np.argsort(self.order)).to(hardware.device)
-        if not path.exists():
-            require_room(path.parent, math.prod(shape), "The features")
         build_once(path, lambda file: self._compute(file, cached, encoder, hardware, progress))
         self.features = hardware.hold(np.memmap(path, np.int8, "c", shape=shape))
 
@@ -73,6 +70,7 @@ class Features:
                 views = [packed(encoder(v)[0]) for v in (images, images.flip(-1))[: self.views]]
                 file.write(torch.stack(views, dim=1)[:count].cpu().numpy().data)
                 progress("Encoding", first + count, len(cached))
+            file.write(signature(hardware))
 
     def fetch(self, frames: Tensor, dice: Tensor | None = None) -> Tensor:
         mirrored = 0 if dice is None else augmentation.flipped(dice, self.kinds)
@@ -89,6 +87,11 @@ def stored_shape(
     """Of a set's features, in bytes."""
     channels, rows, columns = encoder.shapes[0]
     return len(cached) * (2 if "flip" in kinds else 1), rows * columns + 2, channels
+
+
+def signature(hardware: Hardware) -> bytes:
+    """Ends a file of features, and says what rounded them."""
+    return f"{hardware.device.type} {hardware.dtype}".encode()
 
 
 def packed(maps: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What a report shows beyond the scores: error by distance, and pictures of a few test frames."""
+"""Pictures of a few frames and their predictions, for the report and the dashboard."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -9,9 +9,8 @@ from PIL import Image
 from scipy import ndimage
 from torch import Tensor
 
-from depthtrials import metrics
 from depthtrials.common.images import Size, resize_image
-from depthtrials.common.painting import DEPTH_COLOURS, painted
+from depthtrials.common.painting import DEPTH_COLOURS, painted, span, with_holes
 from depthtrials.common.records import Arrays
 from depthtrials.data.resize import resize_depth
 from depthtrials.models.resizing import resized
@@ -19,7 +18,6 @@ from depthtrials.training.evaluation import Predict, Truth
 
 SHOWN = 4  # frames
 COLUMNS = 192  # of each picture
-BINS = 10
 ZOOM = 5  # of the crops
 JUMP = 0.05  # in log depth, between neighbours
 
@@ -34,36 +32,30 @@ class Showcase:
         self.shapes = [kept[frame].shape for frame in self.frames]
         rows, columns = self.cached.records[0].shape
         self.size = int(np.clip(round(COLUMNS * rows / columns), 1, 2 * COLUMNS)), COLUMNS
-        # Equal bins up to where most frames end. The last also takes whatever lies beyond.
-        farthest = min(np.quantile([r.high for r in kept.values()], 0.95), truth.depth_range[1])
-        self.edges = np.linspace(0, float(f"{farthest:.2g}"), BINS + 1)
 
     def preview(self) -> Arrays:
-        """The shown frames' names, colour and true depth, and the edges of the distance bins."""
+        """The shown frames' names, colour and true depth."""
         images = map(resize_image, self.cached.images[self.frames], self.shapes)
         return {
             "names": np.array([self.cached.records[frame].name for frame in self.frames]),
             "images": self._images(),
             "depths": self._true_depths(),
-            "edges": self.edges,
             "crop_images": self._crops(images),
             "crop_depths": self._crops(map(self.cached.depth, self.frames)),
         }
 
     def details(self, predict: Predict) -> Arrays:
-        """One model's depth for the shown frames, and its mean error by true distance."""
+        """One model's depth for the shown frames."""
         depths = self._predicted(predict)
         whole = map(self._resized, depths, self.shapes)
         return {
-            "errors": self._errors(predict),
             "depths": self._small(depths),
             "crop_depths": self._crops(whole),
         }
 
     def picture(self, predict: Predict) -> Image.Image:
         """The shown frames in three rows: colour, true depth and predicted depth, on one scale."""
-        true = np.where((depths := self._true_depths()) > 0, depths, np.nan)
-        near, far = np.nanquantile(true, [0.01, 0.99]).tolist()
+        near, far = span(true := with_holes(self._true_depths()))
         both = np.stack([true, self._small(self._predicted(predict))])
         rows = [self._images(), *painted(both, near, far, DEPTH_COLOURS)]
         return Image.fromarray(np.vstack([np.hstack(list(row)) for row in rows]))
@@ -84,18 +76,6 @@ class Showcase:
     def _small(self, depths: Tensor) -> np.ndarray:
         return np.stack([self._resized(depth, self.size) for depth in depths]).astype(np.float16)
 
-    @torch.no_grad()
-    def _errors(self, predict: Predict) -> np.ndarray:
-        inner = torch.from_numpy(self.edges[1:-1]).float()
-        sums = torch.zeros(2, BINS, dtype=torch.float64)
-        for predicted, depth in self.truth.pairs(predict):
-            error = metrics.as_scored(predicted, depth, self.truth.depth_range) - depth
-            error, depth = error.abs().flatten().cpu(), depth.flatten().cpu()
-            bins = torch.bucketize(depth, inner, right=True).where(depth > 0, BINS)
-            sums[0] += torch.bincount(bins, error.double(), BINS + 1)[:BINS]
-            sums[1] += torch.bincount(bins, minlength=BINS + 1)[:BINS]
-        return (sums[0] / sums[1]).numpy()
-
     def _crops(self, maps: Iterable[np.ndarray]) -> np.ndarray:
         return np.stack([whole[at] for whole, at in zip(maps, self._windows, strict=True)])
 
@@ -106,7 +86,7 @@ class Showcase:
 
 def _most_edges(depth: np.ndarray, shown_size: Size) -> tuple[np.ndarray, ...]:
     """An index that enlarges, pixel by pixel, the part where this depth has the most edges."""
-    logarithm = np.log(np.where(depth > 0, depth, np.nan))
+    logarithm = np.log(with_holes(depth))
     jumps = sum(np.abs(np.diff(logarithm, axis=a, append=np.nan)) > JUMP for a in (0, 1))
     size = [max(1, side // ZOOM) for side in depth.shape]
     counts = ndimage.uniform_filter(np.asarray(jumps, float), size, mode="constant")
