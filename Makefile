@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/depthtrials demo
 
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 benchmarks: .venv/installed
 	$(BIN)/python -m benchmarks

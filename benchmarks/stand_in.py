@@ -63,7 +63,8 @@ def perform(
 
 def crowd(path: Path, url: str | None, planned: Plan, workers: int, seconds: float) -> float:
     """Processes register the study together and work on it. Returns the seconds of work."""
-    context = multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
     barrier, ends = context.Barrier(workers + 1, timeout=300), context.Queue()
     arguments = path, url, planned, seconds, barrier, ends
     processes = [context.Process(target=_join, args=arguments) for _ in range(workers)]

@@ -3,7 +3,9 @@ import os
 # Before timm is imported: no test may reach for weights, or for a storage that the user has set.
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.pop("DEPTHTRIALS_STORAGE", None)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # hundreds of processes import the package
 
+import gc
 import json
 import uuid
 from pathlib import Path
@@ -15,6 +17,10 @@ from tests.servers import Processes, program, running_postgres
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection looks through all of torch
 
 
 def pytest_runtest_setup(item):

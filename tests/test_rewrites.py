@@ -108,7 +108,7 @@ def test_softplus():
     )
 
 
-@pytest.mark.parametrize(("recipe", "size"), [("paper", (224, 224)), ("edges", (57, 76))])
+@pytest.mark.parametrize(("recipe", "size"), [("paper", (224, 224)), ("edges", (41, 54))])
 def test_a_recipes_whole_network(monkeypatch, recipe, size):
     # In float64, since rounding in float32 flips a few ReLUs, and with them their gradients.
     spreading = resizing._spreading

@@ -109,9 +109,11 @@ class Study:
         assert not any(PASSWORD.encode() in path.read_bytes() for path in written)
 
 
+against_undisturbed = pytest.mark.xdist_group("undisturbed")  # so that it is trained once
 DIED, STOPPED = "Its worker died or fell silent.", "Its worker was stopped."
 
 
+@against_undisturbed
 def test_kills_a_freeze_and_a_restart_change_no_score(
     tmp_path, postgres, postgres_server, processes, environment, undisturbed
 ):
@@ -183,6 +185,7 @@ def test_workers_end_with_their_supervisor(tmp_path, processes, environment):
     until(lambda: study.causes() == {STOPPED: 1}, seconds=20)
 
 
+@against_undisturbed
 def test_a_cut_relay_loses_nothing_and_counts_nothing_twice(
     tmp_path, postgres, postgres_server, processes, environment, undisturbed
 ):
@@ -200,6 +203,7 @@ def test_a_cut_relay_loses_nothing_and_counts_nothing_twice(
     study.assert_ends_as(undisturbed)
 
 
+@against_undisturbed
 def test_slurm_finishes_the_study_with_one_job_cancelled_and_one_preempted(
     tmp_path, postgres, processes, environment, undisturbed
 ):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from depthtrials.cli.importing import lasting_imports
 from depthtrials.cli.options import Device, Moved, StorageUrl, StudyFolder, paths
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ def worker(
     if supervised:
         crew.end_with_supervisor()
     try:
+        with lasting_imports():
+            import depthtrials.study.joining  # noqa: F401
         with display.progress(quiet=supervised) as progress:
             results = api.work(
                 folder,
