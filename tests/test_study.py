@@ -1,5 +1,6 @@
 """Whole studies with real training, through the Python interface."""
 
+import dataclasses
 import json
 import logging
 import re
@@ -15,8 +16,9 @@ from safetensors.torch import save_file
 
 import depthtrials
 from depthtrials import InputError, UnfinishedError, data, metrics, models
+from depthtrials.common.spaces import Range
 from depthtrials.losses.standard import L1
-from depthtrials.reports import terminal
+from depthtrials.reports import notes, terminal
 from depthtrials.study import workshop
 from depthtrials.training import hardware, inputs, loop
 from tests import layouts
@@ -143,6 +145,19 @@ def test_saved_models_give_the_stored_scores_and_search_luck(tmp_path):
     expected = np.sqrt(chances @ (tests - tests[0]) ** 2 / chances.sum())
     assert results.search_luck.set_index("metric")["sd"]["rms"] == pytest.approx(expected, rel=0.02)
     assert results.comparisons.empty
+
+
+def test_winners_at_the_edge_of_a_range_are_named_together(finished):
+    def notes_with(low, high):
+        space = {"learning_rate": Range(low=low * max(rates), high=high * max(rates))}
+        records = dataclasses.replace(finished.records, spaces={"l2": space, "l1": space})
+        return [note for note in notes.search_notes(records, "clean") if "edge" in note]
+
+    finals = finished.trials.query("phase == 'final'")["parameters"]
+    rates = [json.loads(drawn)["learning_rate"] for drawn in finals]
+    (note,) = notes_with(0, 1000)
+    assert note.startswith("l2, l1: the best learning_rate is at the lower edge")
+    assert notes_with(-1, 2) == []
 
 
 def test_frozen_features_are_computed_once(tmp_path, monkeypatch):

@@ -75,13 +75,16 @@ def search_notes(records: Records, condition: str) -> Iterator[str]:
             yield f"{loss}: {diverged} of {len(search)} trials diverged.{advice}"
         if pruned := len(rows(search, state="pruned")):
             yield f"{loss}: {pruned} of {len(search)} trials were pruned."
-    for final in rows(runs, phase="final").drop_duplicates(["loss", "parameters"]).itertuples():
+    at_edge: dict[tuple[str, str], dict[str, None]] = {}
+    for final in rows(runs, phase="final").itertuples():
         for name, value in json.loads(final.parameters).items():
             if end := luck.edge(value, records.spaces[final.loss].get(name, value)):
-                yield (
-                    f"{final.loss}: the best {name}, {value:.3g}, is at the {end} edge of its "
-                    "range. A wider range may do better."
-                )
+                at_edge.setdefault((name, end), {})[final.loss] = None
+    for (name, end), losses in at_edge.items():
+        yield (
+            f"{', '.join(losses)}: the best {name} is at the {end} edge of its range. "
+            "A wider range may do better."
+        )
     if (clipped := runs["clipped"].mean()) > 0:
         yield f"{clipped:.1%} of the noisy labels were clipped at the minimum depth."
 
