@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+from depthtrials.models.decoders import DECODERS
 from depthtrials.study import recipe
 
 TINY = {
@@ -49,7 +50,7 @@ def shrunk(study):
     usual = recipe.defaults(study.get("recipe", "fast"))
     names, model = study.get("losses", usual["losses"]), usual["model"] | study.get("model", {})
     dropped = set(names[1:-1]) - set(study.get("parameters", {}))
-    widths = [16] * {"unet": 5, "fusion": 2}.get(model["decoder"], 3)
+    widths = [16] * len(DECODERS[model["decoder"]].default_widths)
     small = {
         "losses": [name for name in names if name not in dropped],
         "search": study.get("search", {}) | {"trials": 2, "seeds": 2},

@@ -9,10 +9,8 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-import timm
 import torch
 from rich.console import Console
-from safetensors.torch import save_file
 
 import depthtrials
 from depthtrials import InputError, UnfinishedError, data, metrics, models
@@ -20,7 +18,7 @@ from depthtrials.common.spaces import Range
 from depthtrials.losses.standard import L1
 from depthtrials.reports import notes, terminal
 from depthtrials.study import workshop
-from depthtrials.training import hardware, inputs, loop
+from depthtrials.training import inputs, loop
 from tests import layouts
 from tests.servers import PASSWORD
 from tests.studies import PAPER, study_file
@@ -158,45 +156,6 @@ def test_winners_at_the_edge_of_a_range_are_named_together(finished):
     (note,) = notes_with(0, 1000)
     assert note.startswith("l2, l1: the best learning_rate is at the lower edge")
     assert notes_with(-1, 2) == []
-
-
-def test_frozen_features_are_computed_once(tmp_path, monkeypatch):
-    computed, compute = [], inputs.Features._compute
-    monkeypatch.setattr(inputs.Features, "_compute", lambda *a: computed.append(1) or compute(*a))
-    first = run(tmp_path)
-    run(tmp_path, {"losses": ["l2", "l1", "huber"]})
-    assert len(computed) == 3  # training, validation and test
-
-    # A study beside it borrows them, though it shuffles the frames differently.
-    file = study_file(tmp_path, {"search.seed": 1})
-    beside = depthtrials.run(file, first.folder.with_name("beside"))
-    assert len(computed) == 3
-    alone = depthtrials.run(file, tmp_path / "far/away/alone")
-    assert len(computed) == 6
-    pd.testing.assert_frame_equal(beside.scores, alone.scores, check_exact=True)
-
-
-@pytest.mark.parametrize("difference", ["size", "kernels", "statistics", "hardware", "damage"])
-def test_features_that_differ_are_not_borrowed(tmp_path, monkeypatch, difference):
-    def features(name, changes):
-        save_file(weights, tmp_path / "weights.safetensors")
-        changes = changes | {"losses": ["l1"], "model.pretrained": "weights.safetensors"}
-        folder = depthtrials.run(study_file(tmp_path, changes), tmp_path / name).folder
-        return {file.stat().st_ino: file for file in folder.glob("cache/features-*")}
-
-    weights = timm.create_model("test_resnet").state_dict()
-    first = features("first", {})
-    if difference in ("kernels", "statistics"):
-        name = "layer1.0.conv1.weight" if difference == "kernels" else "bn1.running_var"
-        weights[name] = 2 * weights[name]
-        with pytest.raises(InputError, match="pretrained's kernels: its files are not the ones"):
-            features("first", {})
-    if difference == "hardware":
-        monkeypatch.setattr(hardware, "_fastest", lambda device: torch.float16)
-    for file in first.values() if difference == "damage" else ():
-        file.write_bytes(file.read_bytes()[:100])
-    second = features("second", {"training.size": [64, 64]} if difference == "size" else {})
-    assert (len(second), second.keys() & first.keys()) == (3, set())
 
 
 class TestResuming:

@@ -103,8 +103,10 @@ class Contest:
     @cached_property
     def leaders(self) -> list[str]:
         """The best, and those that cannot be told from it."""
-        names = [each.name for each in self.ranking]
-        return [*names[:1], *self.tied_with(names[0])] if names else []
+        if not self.ranking:
+            return []
+        best = self.ranking[0].name
+        return [best, *self.tied_with(best)]
 
     def tied_with(self, loss: str) -> list[str]:
         others = (each.name for each in self.ranking if each.name != loss)
